@@ -1,0 +1,3 @@
+//! The cuprobe binary.
+
+fn main() {}

@@ -1,0 +1,58 @@
+//! Verdicts.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The answer to one question: what happened, why, and what cures it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// The question, unique in its scenario.
+    pub id: String,
+    /// The answer, one of a few fixed words for this id.
+    pub verdict: String,
+    /// How much it matters.
+    pub severity: Severity,
+    /// What CUDA's documentation says of the behaviour that was seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cuda: Option<Stance>,
+    /// Whether this is among the few findings that a reader should see first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub headline: bool,
+    /// What happened, with this machine's numbers.
+    #[serde(default)]
+    pub summary: String,
+    /// Why. It begins with "Suspected" unless a control removed the symptom. May be empty.
+    #[serde(default)]
+    pub cause: String,
+    /// What to do, and what that measured here. May be empty.
+    #[serde(default)]
+    pub fix: String,
+}
+
+/// How much a finding matters, least first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// Nothing to do.
+    Ok,
+    /// Worth knowing.
+    Note,
+    /// CUDA allows it, and it bites programs. A healthy machine has hazards.
+    Hazard,
+    /// This machine breaks a documented promise.
+    Fault,
+}
+
+/// Where CUDA's documentation stands on a behaviour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stance {
+    /// Programs may rely on it.
+    Promises,
+    /// It may or may not happen.
+    Allows,
+    /// It must not happen, or a program must not do it.
+    Forbids,
+}

@@ -1,0 +1,80 @@
+//! One result file.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Finding, Machine, ScenarioResult, Severity};
+
+/// The format version that this build writes.
+pub const FORMAT: u32 = 1;
+
+/// One run of `cuprobe bench` on one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    /// The version of the file format.
+    pub format: u32,
+    /// The name under which the run is shown.
+    pub label: String,
+    /// Whether the simulator stood in for the driver. The timings of such a run mean nothing.
+    pub simulated: bool,
+    /// When the run began, as RFC 3339 in UTC.
+    #[serde(default)]
+    pub started: String,
+    /// How long the run took.
+    #[serde(default)]
+    pub seconds: f64,
+    /// Whether the run stopped early. Its scenarios may have fewer rounds than were asked for.
+    #[serde(default)]
+    pub interrupted: bool,
+    /// The version of cuprobe that made the run.
+    #[serde(default)]
+    pub version: String,
+    /// Where the kernels came from.
+    #[serde(default)]
+    pub ptx: Ptx,
+    /// What the run was asked to do.
+    #[serde(default)]
+    pub settings: Settings,
+    /// The machine that was measured.
+    pub machine: Machine,
+    /// What the checks of the surroundings found before anything was measured.
+    #[serde(default)]
+    pub surroundings: Vec<Finding>,
+    /// The scenarios, in catalogue order.
+    pub scenarios: Vec<ScenarioResult>,
+}
+
+impl Run {
+    /// The scenario with this id.
+    pub fn scenario(&self, id: &str) -> Option<&ScenarioResult> {
+        self.scenarios.iter().find(|scenario| scenario.id == id)
+    }
+
+    /// Whether the run has no fault, and no scenario that failed, crashed or timed out.
+    pub fn is_healthy(&self) -> bool {
+        let of_scenarios = self.scenarios.iter().flat_map(|scenario| &scenario.findings);
+        let mut findings = self.surroundings.iter().chain(of_scenarios);
+        findings.all(|finding| finding.severity != Severity::Fault)
+            && !self.scenarios.iter().any(|scenario| scenario.status.is_failure())
+    }
+}
+
+/// The origin of the kernels that a run used.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Ptx {
+    /// The compiler that made the PTX, such as `rustc 1.95.0`.
+    pub compiler: String,
+    /// The fingerprint of the kernel sources. Empty for PTX that cuprobe did not build.
+    pub fingerprint: String,
+}
+
+/// The options of a run that bear on its figures.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Settings {
+    /// Whether `--quick` shortened the sampling.
+    pub quick: bool,
+    /// How many fresh processes each scenario was to be repeated in.
+    pub rounds: u32,
+}

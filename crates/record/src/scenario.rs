@@ -1,0 +1,240 @@
+//! What one scenario measured.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Finding;
+
+/// The conditions of a measurement or an observation, such as `bytes` or `threads`.
+pub type Params = BTreeMap<String, serde_json::Value>;
+
+/// The outcome of one scenario, over all its rounds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ScenarioResult {
+    /// The scenario, such as `memcpy/bandwidth`.
+    pub id: String,
+    /// The version of its method. Figures of different revisions are not compared.
+    pub revision: u32,
+    /// How it ended.
+    pub status: Status,
+    /// Why it did not run to the end. Present unless the status is `ran`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The time that all its rounds took.
+    #[serde(default)]
+    pub seconds: f64,
+    /// What distorted it, such as a busy GPU. To be shown beside its figures.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
+    /// What each thread was doing when it timed out or crashed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<ThreadCall>,
+    /// Its verdicts.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// Its figures.
+    #[serde(default)]
+    pub measurements: Vec<Measurement>,
+    /// Its counts of events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<Observation>,
+    /// Pictures of what ran when, from its first round.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timelines: Vec<Timeline>,
+}
+
+impl ScenarioResult {
+    /// The measurement with this id.
+    pub fn measurement(&self, id: &str) -> Option<&Measurement> {
+        self.measurements.iter().find(|measurement| measurement.id == id)
+    }
+
+    /// The observation with this id.
+    pub fn observation(&self, id: &str) -> Option<&Observation> {
+        self.observations.iter().find(|observation| observation.id == id)
+    }
+
+    /// The finding with this id.
+    pub fn finding(&self, id: &str) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.id == id)
+    }
+}
+
+/// How a scenario ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    /// It ran to the end.
+    #[default]
+    Ran,
+    /// The machine lacks something that it needs.
+    Skipped,
+    /// A call failed, or data was wrong.
+    Failed,
+    /// Its process died.
+    Crashed,
+    /// It passed its deadline and was killed.
+    TimedOut,
+}
+
+impl Status {
+    /// Whether the scenario failed, crashed or timed out.
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Ran | Self::Skipped)
+    }
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Ran => "ran",
+            Self::Skipped => "skipped",
+            Self::Failed => "failed",
+            Self::Crashed => "crashed",
+            Self::TimedOut => "timed-out",
+        })
+    }
+}
+
+/// The samples of one figure.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Measurement {
+    /// Its name, unique in its scenario.
+    pub id: String,
+    /// The unit of its samples. GB/s is decimal.
+    pub unit: String,
+    /// Which way is good.
+    pub better: Better,
+    /// Its conditions. Figures whose conditions differ are never called better or worse.
+    #[serde(default)]
+    pub params: Params,
+    /// The curve that it is a point of, against its `bytes` or `threads` parameter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub series: Option<String>,
+    /// What the hardware allows at most, in the same unit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<f64>,
+    /// Whether this is among the few figures that a reader should see first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub headline: bool,
+    /// The samples: a list for each process.
+    pub rounds: Vec<Vec<f64>>,
+}
+
+/// The direction in which a figure improves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Better {
+    /// More is better.
+    Higher,
+    /// Less is better.
+    Lower,
+    /// The figure describes a behaviour, and is never called better or worse.
+    #[default]
+    Neither,
+}
+
+/// How often something happened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Observation {
+    /// The event, unique in its scenario.
+    pub id: String,
+    /// Its conditions.
+    #[serde(default, skip_serializing_if = "Params::is_empty")]
+    pub params: Params,
+    /// What was seen the first time that there was more to say than a count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// The counts: one for each process.
+    pub rounds: Vec<Tally>,
+}
+
+impl Observation {
+    /// The counts of all rounds together.
+    pub fn total(&self) -> Tally {
+        self.rounds.iter().copied().sum()
+    }
+}
+
+/// A count of the trials in which something happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Tally {
+    /// The trials in which it happened.
+    pub hits: u64,
+    /// All trials.
+    pub trials: u64,
+}
+
+impl Tally {
+    /// Whether it happened at all.
+    pub fn ever(self) -> bool {
+        self.hits > 0
+    }
+
+    /// Whether it happened in more than half of the trials.
+    pub fn mostly(self) -> bool {
+        self.hits > self.trials / 2
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), |total, tally| Self {
+            hits: total.hits.saturating_add(tally.hits),
+            trials: total.trials.saturating_add(tally.trials),
+        })
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} of {}", self.hits, self.trials)
+    }
+}
+
+/// Where one thread of a worker was when the worker was lost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ThreadCall {
+    /// The thread's name.
+    pub thread: String,
+    /// The CUDA or cuBLAS call that it was in. Absent if it was in none.
+    pub call: Option<String>,
+    /// How long it had been there.
+    pub seconds: f64,
+}
+
+/// Kernels and copies by stream, on the GPU's clock.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Timeline {
+    /// What it shows.
+    pub title: String,
+    /// The pieces of work.
+    pub bars: Vec<TimelineBar>,
+}
+
+/// One piece of work on a timeline.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TimelineBar {
+    /// The stream that it ran on.
+    pub stream: String,
+    /// What it was.
+    pub activity: Activity,
+    /// When it began, in microseconds from the timeline's start.
+    pub start_us: f64,
+    /// When it ended.
+    pub end_us: f64,
+}
+
+/// The kinds of work on a timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Activity {
+    /// A kernel.
+    Kernel,
+    /// A copy from the host to the device.
+    CopyToDevice,
+    /// A copy from the device to the host.
+    CopyToHost,
+}
