@@ -45,6 +45,17 @@ pub enum Severity {
     Fault,
 }
 
+impl std::fmt::Display for Severity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Note => "note",
+            Self::Hazard => "hazard",
+            Self::Fault => "fault",
+        })
+    }
+}
+
 /// Where CUDA's documentation stands on a behaviour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -55,4 +66,14 @@ pub enum Stance {
     Allows,
     /// It must not happen, or a program must not do it.
     Forbids,
+}
+
+impl std::fmt::Display for Stance {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Promises => "promises",
+            Self::Allows => "allows",
+            Self::Forbids => "forbids",
+        })
+    }
 }

@@ -1,13 +1,20 @@
 //! The result format, its statistics and the comparison of runs. Nothing here calls CUDA.
 
+mod facts;
 mod finding;
+pub mod json;
 mod machine;
+mod read;
 mod run;
 mod scenario;
+pub mod stats;
+pub mod text;
 
+pub use facts::Fact;
 pub use finding::{Finding, Severity, Stance};
 pub use machine::{Gpu, Iommu, Link, Machine, Platform};
-pub use run::{FORMAT, Ptx, Run, Settings};
+pub use read::{MAX_FILE_BYTES, Problem, ReadError, parse, read};
+pub use run::{FORMAT, Ptx, Run, SURROUNDINGS, Settings};
 pub use scenario::{
     Activity, Better, Measurement, Observation, Params, ScenarioResult, Status, Tally, ThreadCall,
     Timeline, TimelineBar,

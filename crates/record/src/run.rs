@@ -3,15 +3,19 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Finding, Machine, ScenarioResult, Severity};
+use crate::{Finding, Machine, ScenarioResult, Severity, json};
 
 /// The format version that this build writes.
 pub const FORMAT: u32 = 1;
+
+/// The name under which [`Run::surroundings`] are shown and filtered, as if they were a scenario.
+pub const SURROUNDINGS: &str = "surroundings";
 
 /// One run of `cuprobe bench` on one GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// The version of the file format.
+    #[schemars(range(min = 1, max = 1))]
     pub format: u32,
     /// The name under which the run is shown.
     pub label: String,
@@ -48,6 +52,17 @@ impl Run {
     /// The scenario with this id.
     pub fn scenario(&self, id: &str) -> Option<&ScenarioResult> {
         self.scenarios.iter().find(|scenario| scenario.id == id)
+    }
+
+    /// The text of the run's result file. Samples that JSON cannot hold (infinite, or not a
+    /// number) are left out, so that the file can always be read back.
+    pub fn to_json(&self) -> String {
+        let mut run = self.clone();
+        let measurements = run.scenarios.iter_mut().flat_map(|scenario| &mut scenario.measurements);
+        for samples in measurements.flat_map(|measurement| &mut measurement.rounds) {
+            samples.retain(|sample| sample.is_finite());
+        }
+        json::to_string(&run)
     }
 
     /// Whether the run has no fault, and no scenario that failed, crashed or timed out.

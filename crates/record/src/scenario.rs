@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Finding;
+use crate::{Finding, stats};
 
 /// The conditions of a measurement or an observation, such as `bytes` or `threads`.
 pub type Params = BTreeMap<String, serde_json::Value>;
@@ -123,8 +123,20 @@ pub struct Measurement {
     pub rounds: Vec<Vec<f64>>,
 }
 
+impl Measurement {
+    /// The figure: the median of the rounds' medians. Absent if there are no samples.
+    pub fn median(&self) -> Option<f64> {
+        stats::median(&self.round_medians())
+    }
+
+    /// The median of each round that has samples.
+    pub fn round_medians(&self) -> Vec<f64> {
+        self.rounds.iter().filter_map(|samples| stats::median(samples)).collect()
+    }
+}
+
 /// The direction in which a figure improves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Better {
     /// More is better.
@@ -134,6 +146,16 @@ pub enum Better {
     /// The figure describes a behaviour, and is never called better or worse.
     #[default]
     Neither,
+}
+
+impl std::fmt::Display for Better {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Higher => "higher",
+            Self::Lower => "lower",
+            Self::Neither => "neither",
+        })
+    }
 }
 
 /// How often something happened.

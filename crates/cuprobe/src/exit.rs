@@ -1,0 +1,22 @@
+//! The exit statuses, which scripts rely on.
+
+use std::process::ExitCode;
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Exit {
+    /// Nothing is wrong. Hazards end this way too.
+    Fine = 0,
+    /// A fault, a scenario that failed, crashed or timed out, or a regression.
+    Fault = 1,
+    /// Bad usage or bad input.
+    Usage = 2,
+    /// There is no usable GPU.
+    NoGpu = 3,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}

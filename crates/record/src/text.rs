@@ -1,0 +1,69 @@
+//! Numbers as people read them.
+
+use serde_json::Value;
+
+use crate::Params;
+
+/// A size in binary units, such as `4 KiB` or `79.6 GiB`.
+pub fn bytes(count: u64) -> String {
+    const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    let power = count.checked_ilog(1024).unwrap_or(0);
+    let (size, unit) = (1024_u64.pow(power), UNITS[power as usize]);
+    if count.is_multiple_of(size) {
+        format!("{} {unit}", count / size)
+    } else {
+        format!("{:.1} {unit}", count as f64 / size as f64)
+    }
+}
+
+/// A figure to three significant digits, or to the unit where that gives more: `3.72`, `3061`.
+pub fn number(value: f64) -> String {
+    if value == 0.0 {
+        return "0".to_owned();
+    }
+    if !(1e-4..1e9).contains(&value.abs()) {
+        return format!("{value:.2e}");
+    }
+    // The nudge gives 99.97 the decimals of the 100 that it rounds to.
+    let magnitude = (value.abs() * 1.0005).log10().floor();
+    let decimals = (2.0 - magnitude).max(0.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+/// A count with its noun, such as `1 fault` or `3 faults`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// One parameter's value. A number reads the same however the file spelled it.
+pub fn param(value: &Value) -> String {
+    match (value, value.as_f64()) {
+        (Value::String(text), _) => text.clone(),
+        (_, Some(number)) => number.to_string(),
+        _ => value.to_string(),
+    }
+}
+
+/// Conditions in full, such as `bytes=4096 threads=2`. Equal conditions give equal text.
+pub fn params(params: &Params) -> String {
+    let pairs: Vec<String> =
+        params.iter().map(|(name, value)| format!("{name}={}", param(value))).collect();
+    pairs.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_and_whole_where_they_can_be() {
+        let sizes = [0, 1023, 4096, 512 << 20, 85_520_809_984, u64::MAX].map(bytes);
+        assert_eq!(sizes, ["0 B", "1023 B", "4 KiB", "512 MiB", "79.6 GiB", "16.0 EiB"]);
+    }
+
+    #[test]
+    fn figures_keep_three_digits() {
+        let figures = [0.0, 0.012345, 3.7, -50.16, 99.97, 3061.4, 1e300].map(number);
+        assert_eq!(figures, ["0", "0.0123", "3.70", "-50.2", "100", "3061", "1.00e300"]);
+    }
+}

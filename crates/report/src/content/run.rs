@@ -1,0 +1,232 @@
+//! The report on one run.
+
+use std::cmp::Reverse;
+
+use cuprobe_record::{
+    Finding, Measurement, Run, SURROUNDINGS, ScenarioResult, Severity, Status, stats, text,
+};
+
+use super::{SIMULATED, amount, finding_title};
+use crate::document::{Block, Column, Document, Entry, Span, Table, Tone};
+
+/// A run of no more scenarios than this was filtered by someone who wants all their answers.
+const FEW_SCENARIOS: usize = 3;
+
+/// The machine and its health, then what needs attention, the most urgent first.
+pub(crate) fn summary(run: &Run) -> Document {
+    let mut document = Document::default();
+    if run.simulated {
+        document.push(Block::Banner(SIMULATED.to_owned()));
+    }
+    if run.interrupted {
+        let warning = "INTERRUPTED: the run stopped early, so scenarios or rounds are missing.";
+        document.push(Block::Banner(warning.to_owned()));
+    }
+    document.lines([identity(run), setting(run), health(run)]);
+
+    let is_filtered = run.scenarios.len() <= FEW_SCENARIOS;
+    let with = |severity| findings(run).filter(move |(_, finding)| finding.severity == severity);
+    let failures = run.scenarios.iter().filter(|scenario| scenario.status.is_failure());
+    document.entries(with(Severity::Fault).map(explained).chain(failures.map(ending)));
+
+    let mut hazards: Vec<_> = with(Severity::Hazard).collect();
+    hazards.sort_by_key(|(_, finding)| Reverse(finding.headline));
+    document.entries(hazards.into_iter().map(|(scenario, finding)| {
+        let deserves_cure = finding.headline || is_filtered || scenario == SURROUNDINGS;
+        if deserves_cure { explained((scenario, finding)) } else { brief((scenario, finding)) }
+    }));
+
+    let notes =
+        with(Severity::Note).filter(|(scenario, _)| is_filtered || *scenario == SURROUNDINGS);
+    let fine = with(Severity::Ok).filter(|(scenario, _)| is_filtered && *scenario != SURROUNDINGS);
+    document.entries(notes.chain(fine).map(explained));
+    document.entries(skipped(run));
+
+    document.table(headline_figures(run));
+    document.entries(run.scenarios.iter().flat_map(caveats));
+    document
+}
+
+/// The whole machine, and every finding, figure and count of every scenario.
+pub(crate) fn detail(run: &Run) -> Document {
+    let mut document = Document::default();
+    document.section("Machine", |section| section.table(machine(run)));
+    document.section("Surroundings", |section| {
+        section.entries(run.surroundings.iter().map(|finding| complete((SURROUNDINGS, finding))));
+    });
+    for scenario in &run.scenarios {
+        let simulated = if run.simulated { ", simulated" } else { "" };
+        document.heading(format!("{} (revision {}{simulated})", scenario.id, scenario.revision));
+        let ending = (scenario.status != Status::Ran).then(|| ending(scenario));
+        let findings = scenario.findings.iter().map(|finding| complete((&scenario.id, finding)));
+        document.entries(ending.into_iter().chain(findings).chain(caveats(scenario)));
+        document.table(figures(scenario));
+        document.table(observations(scenario));
+    }
+    document
+}
+
+/// Every finding with its scenario's id.
+fn findings(run: &Run) -> impl Iterator<Item = (&str, &Finding)> {
+    let of_scenarios = run.scenarios.iter().flat_map(|scenario| {
+        scenario.findings.iter().map(|finding| (scenario.id.as_str(), finding))
+    });
+    of_scenarios.chain(run.surroundings.iter().map(|finding| (SURROUNDINGS, finding)))
+}
+
+fn identity(run: &Run) -> Span {
+    let gpu = run.machine.gpus.first();
+    let mut parts = vec![gpu.map_or("unknown GPU", |gpu| &gpu.name).to_owned()];
+    parts.extend(gpu.and_then(|gpu| gpu.link).map(|link| link.to_string()));
+    parts.extend(run.machine.driver.iter().map(|version| format!("driver {version}")));
+    parts.extend(run.machine.cuda.iter().map(|version| format!("CUDA {version}")));
+    Tone::Strong.says(format!("{}: {}", run.label, parts.join(", ")))
+}
+
+fn setting(run: &Run) -> Span {
+    let mut parts: Vec<String> = run.machine.os.iter().cloned().collect();
+    parts.push(run.started.clone());
+    parts.push(text::count(run.scenarios.len(), "scenario"));
+    parts.extend(
+        (run.settings.rounds > 0).then(|| text::count(run.settings.rounds as usize, "round")),
+    );
+    parts.extend(run.settings.quick.then(|| "quick".to_owned()));
+    parts.retain(|part| !part.is_empty());
+    Tone::Quiet.says(parts.join(", "))
+}
+
+fn health(run: &Run) -> Span {
+    let findings_of = |severity| findings(run).filter(|(_, f)| f.severity == severity).count();
+    let ended = |test: fn(Status) -> bool| run.scenarios.iter().filter(|s| test(s.status)).count();
+    let (tone, state) = if !run.is_healthy() {
+        (Tone::Bad, "Not healthy")
+    } else if ended(|status| status == Status::Ran) == 0 {
+        (Tone::Warning, "Nothing ran")
+    } else if run.interrupted {
+        (Tone::Warning, "Healthy so far")
+    } else {
+        (Tone::Good, "Healthy")
+    };
+    let hazards = findings_of(Severity::Hazard);
+    tone.says(format!(
+        "{state}: {}, {}, {} skipped, {}{}.",
+        text::count(findings_of(Severity::Fault), "fault"),
+        text::count(ended(Status::is_failure), "failure"),
+        ended(|status| status == Status::Skipped),
+        text::count(hazards, "hazard"),
+        if hazards > 0 { " to code around" } else { "" },
+    ))
+}
+
+fn brief((scenario, finding): (&str, &Finding)) -> Entry {
+    let title = finding_title(scenario, &finding.id, &finding.verdict);
+    Entry::new(finding.severity, title, &finding.summary)
+}
+
+pub(super) fn explained((scenario, finding): (&str, &Finding)) -> Entry {
+    let mut entry = brief((scenario, finding));
+    entry.note("cause", &finding.cause);
+    entry.note("fix", &finding.fix);
+    entry
+}
+
+fn complete((scenario, finding): (&str, &Finding)) -> Entry {
+    let mut entry = explained((scenario, finding));
+    if let Some(stance) = finding.cuda {
+        entry.note("rule", &format!("CUDA {stance} this."));
+    }
+    entry
+}
+
+/// Why a scenario did not run to its end, and where its threads were.
+fn ending(scenario: &ScenarioResult) -> Entry {
+    let reason = scenario.reason.as_deref().unwrap_or_default();
+    let mut entry = Entry::new(scenario.status, &scenario.id, reason);
+    for thread in &scenario.threads {
+        let call = thread.call.as_deref().unwrap_or("no CUDA call");
+        entry.note(&thread.thread, &format!("in {call} for {:.1} s", thread.seconds));
+    }
+    entry
+}
+
+/// One missing library skips several scenarios, and its cure needs saying only once.
+fn skipped(run: &Run) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
+    for entry in run.scenarios.iter().filter(|s| s.status == Status::Skipped).map(ending) {
+        match entries.last_mut() {
+            Some(last) if last.body == entry.body && last.title.len() + entry.title.len() < 70 => {
+                last.title = format!("{}, {}", last.title, entry.title);
+            }
+            _ => entries.push(entry),
+        }
+    }
+    entries
+}
+
+fn caveats(scenario: &ScenarioResult) -> impl Iterator<Item = Entry> {
+    scenario.caveats.iter().map(|text| Entry::new(Tone::Warning.says("caveat"), &scenario.id, text))
+}
+
+fn headline_figures(run: &Run) -> Table {
+    let mut rows = Vec::new();
+    for scenario in &run.scenarios {
+        for measurement in scenario.measurements.iter().filter(|measurement| measurement.headline) {
+            let name = format!("{} {}", scenario.id, measurement.id);
+            let value = amount(measurement.median(), &measurement.unit);
+            let value = match scenario.caveats.as_slice() {
+                [] => value.into(),
+                _ => Tone::Warning.says(format!("{value} (caveat)")),
+            };
+            rows.push(vec![name.into(), value, share_of_limit(measurement)]);
+        }
+    }
+    let value = if run.simulated { "simulated" } else { "median" };
+    Table {
+        columns: vec![Column::text("figure"), Column::numeric(value), Column::numeric("of limit")],
+        rows,
+    }
+}
+
+fn share_of_limit(measurement: &Measurement) -> Span {
+    match (measurement.median(), measurement.limit) {
+        (Some(value), Some(limit)) if limit > 0.0 => {
+            format!("{:.0}% of {}", 100.0 * value / limit, text::number(limit)).into()
+        }
+        _ => Span::default(),
+    }
+}
+
+fn figures(scenario: &ScenarioResult) -> Table {
+    let row = |measurement: &Measurement| {
+        // One round says nothing of how rounds differ, so its samples stand in for them.
+        let medians = measurement.round_medians();
+        let values = if medians.len() > 1 { medians } else { measurement.rounds.concat() };
+        let spread = stats::range(values).map_or_else(String::new, |(low, high)| {
+            format!("{} to {}", text::number(low), text::number(high))
+        });
+        let value = amount(measurement.median(), &measurement.unit);
+        vec![
+            measurement.id.as_str().into(),
+            value.into(),
+            spread.into(),
+            share_of_limit(measurement),
+        ]
+    };
+    let mut columns = vec![Column::text("figure")];
+    columns.extend(["median", "range", "of limit"].map(Column::numeric));
+    Table { columns, rows: scenario.measurements.iter().map(row).collect() }
+}
+
+fn observations(scenario: &ScenarioResult) -> Table {
+    let rows = scenario.observations.iter().map(|observation| {
+        let detail = observation.detail.clone().unwrap_or_default();
+        vec![observation.id.as_str().into(), observation.total().to_string().into(), detail.into()]
+    });
+    let columns = vec![Column::text("event"), Column::numeric("seen"), Column::text("detail")];
+    Table { columns, rows: rows.collect() }
+}
+
+fn machine(run: &Run) -> Table {
+    let rows = run.facts().into_iter().map(|fact| vec![fact.name.into(), fact.value.into()]);
+    Table { columns: vec![Column::text("fact"), Column::text("value")], rows: rows.collect() }
+}
