@@ -1,0 +1,107 @@
+//! 16-byte loads and stores.
+//!
+//! rustc splits an ordinary 16-byte access in two, which costs a quarter of the bandwidth on some
+//! GPUs. These are one instruction each. [`load`] and [`store`] take any address, which the GPU
+//! then has to classify; in a hot loop, use the functions that name the memory.
+
+use super::Word;
+
+/// Defines the load and the store for one memory: its PTX state space, and the instruction that
+/// turns a Rust pointer into an address there.
+macro_rules! accesses {
+    ($($load:ident, $store:ident: $memory:literal, $space:literal, $convert:literal;)*) => {$(
+        #[doc = concat!("Reads four words of ", $memory, " memory at once.")]
+        ///
+        /// # Safety
+        /// `source` must be in that memory, readable and 16-byte aligned.
+        #[inline(always)]
+        pub unsafe fn $load<T: Word>(source: *const [T; 4]) -> [T; 4] {
+            cfg_select! {
+                target_arch = "nvptx64" => {{
+                    let (x, y, z, w): (u32, u32, u32, u32);
+                    // SAFETY: the caller vouches for the address.
+                    unsafe {
+                        core::arch::asm!(
+                            concat!($convert, " {address}, {};"),
+                            concat!("ld", $space, ".v4.b32 {{{}, {}, {}, {}}}, [{address}];"),
+                            in(reg64) source,
+                            out(reg32) x, out(reg32) y, out(reg32) z, out(reg32) w,
+                            address = out(reg64) _,
+                            options(pure, readonly, nostack),
+                        );
+                    }
+                    [T::from_word(x), T::from_word(y), T::from_word(z), T::from_word(w)]
+                }}
+                // SAFETY: the caller vouches for the address.
+                _ => unsafe { aligned(source.cast_mut()).read() },
+            }
+        }
+
+        #[doc = concat!("Writes four words of ", $memory, " memory at once.")]
+        ///
+        /// # Safety
+        /// `destination` must be in that memory, writable and 16-byte aligned.
+        #[inline(always)]
+        pub unsafe fn $store<T: Word>(destination: *mut [T; 4], values: [T; 4]) {
+            cfg_select! {
+                // SAFETY: the caller vouches for the address.
+                target_arch = "nvptx64" => unsafe {
+                    core::arch::asm!(
+                        concat!($convert, " {address}, {};"),
+                        concat!("st", $space, ".v4.b32 [{address}], {{{}, {}, {}, {}}};"),
+                        in(reg64) destination,
+                        in(reg32) values[0].to_word(), in(reg32) values[1].to_word(),
+                        in(reg32) values[2].to_word(), in(reg32) values[3].to_word(),
+                        address = out(reg64) _,
+                        options(nostack),
+                    );
+                },
+                // SAFETY: the caller vouches for the address.
+                _ => unsafe { aligned(destination).write(values) },
+            }
+        }
+    )*};
+}
+
+accesses! {
+    load, store: "global or shared", "", "mov.u64";
+    load_global, store_global: "global", ".global", "cvta.to.global.u64";
+    load_shared, store_shared: "shared", ".shared", "cvta.to.shared.u64";
+}
+
+/// Writes four words of shared memory, `stride` words apart: a column of a tile.
+///
+/// # Safety
+/// All four places must be in the block's shared memory.
+#[inline(always)]
+pub unsafe fn scatter_shared<T: Word>(first: *mut T, stride: usize, values: [T; 4]) {
+    for (i, value) in values.into_iter().enumerate() {
+        let destination = first.wrapping_add(i * stride);
+        cfg_select! {
+            // SAFETY: the caller vouches for the address.
+            target_arch = "nvptx64" => unsafe {
+                core::arch::asm!(
+                    "cvta.to.shared.u64 {address}, {};",
+                    "st.shared.b32 [{address}], {};",
+                    in(reg64) destination,
+                    in(reg32) value.to_word(),
+                    address = out(reg64) _,
+                    options(nostack),
+                );
+            },
+            // SAFETY: the caller vouches for the address.
+            _ => unsafe { destination.write(value) },
+        }
+    }
+}
+
+/// A GPU faults on a misaligned access, so the CPU must not forgive one.
+#[cfg(not(target_arch = "nvptx64"))]
+#[inline(always)]
+fn aligned<T>(pointer: *mut T) -> *mut T {
+    assert!(
+        pointer.addr().is_multiple_of(16),
+        "misaligned address {pointer:p} in a 16-byte access"
+    );
+    pointer
+}

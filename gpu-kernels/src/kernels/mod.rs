@@ -1,0 +1,8 @@
+//! One module for each family of kernels. `cargo xtask new-kernel` adds to this list.
+
+pub mod hold;
+pub mod pattern;
+pub mod probe;
+pub mod sgemm;
+pub mod stream;
+pub mod transpose;

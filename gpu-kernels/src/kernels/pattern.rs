@@ -1,0 +1,98 @@
+//! Kernels that write, change and check test data. They stride, so any launch shape is right.
+
+use crate::device::*;
+
+/// Word `index` of the pattern that begins with `first` and goes up by `step`.
+#[inline]
+pub fn word_at(first: u32, step: u32, index: usize) -> u32 {
+    first.wrapping_add(step.wrapping_mul(index as u32))
+}
+
+/// Element `index` of a random sequence in (−1, 1). It is never zero, and uses the whole mantissa,
+/// since a GPU draws less power and can run faster on plainer numbers.
+#[inline]
+pub fn float_at(seed: u32, index: usize) -> f32 {
+    let mut bits = word_at(seed, 0x9e37_79b1, index);
+    bits = (bits ^ (bits >> 16)).wrapping_mul(0x2c1b_3c6d);
+    bits = (bits ^ (bits >> 13)).wrapping_mul(0x297a_2d39);
+    ((bits as i32 >> 7) | 1) as f32 / (1 << 24) as f32
+}
+
+/// The indices below `len` that this thread looks after.
+#[inline(always)]
+fn my_share(len: usize) -> impl Iterator<Item = usize> {
+    let stride = thread::grid_dim_x() as usize * thread::block_dim_x() as usize;
+    let indices =
+        core::iter::successors(Some(thread::index_1d() as usize), move |i| Some(i + stride));
+    indices.take_while(move |&index| index < len)
+}
+
+/// Writes a pattern.
+///
+/// # Safety
+/// `words` must point to `len` words.
+#[kernel]
+pub unsafe fn fill_words(words: *mut u32, len: usize, first: u32, step: u32) {
+    for index in my_share(len) {
+        // SAFETY: the index is below `len`.
+        unsafe { *words.add(index) = word_at(first, step, index) }
+    }
+}
+
+/// Writes a random sequence.
+///
+/// # Safety
+/// `floats` must point to `len` floats.
+#[kernel]
+pub unsafe fn fill_floats(floats: *mut f32, len: usize, seed: u32) {
+    for index in my_share(len) {
+        // SAFETY: the index is below `len`.
+        unsafe { *floats.add(index) = float_at(seed, index) }
+    }
+}
+
+/// Replaces each word by `word * factor + addend`, `repeats` times over. That turns one pattern
+/// into another, so any amount of work has an answer that is cheap to check.
+///
+/// # Safety
+/// `words` must point to `len` words.
+#[kernel]
+pub unsafe fn transform_words(words: *mut u32, len: usize, factor: u32, addend: u32, repeats: u32) {
+    for index in my_share(len) {
+        // SAFETY: the index is below `len`.
+        let word = unsafe { &mut *words.add(index) };
+        *word = (0..repeats).fold(*word, |word, _| word.wrapping_mul(factor).wrapping_add(addend));
+    }
+}
+
+/// Compares words with a pattern. `first_bad` takes the least of `index << 32 | word` over the
+/// words that differ, and `bad_count` is raised by their number.
+///
+/// # Safety
+/// `words` must point to `len` words, and the other pointers to one each.
+#[kernel]
+pub unsafe fn check_words(
+    words: *const u32,
+    len: usize,
+    first: u32,
+    step: u32,
+    first_bad: *mut u64,
+    bad_count: *mut u32,
+) {
+    let (mut least, mut count) = (u64::MAX, 0);
+    for index in my_share(len) {
+        // SAFETY: the index is below `len`.
+        let word = unsafe { *words.add(index) };
+        if word != word_at(first, step, index) {
+            least = least.min((index as u64) << 32 | u64::from(word));
+            count += 1;
+        }
+    }
+    if count > 0 {
+        // SAFETY: the caller provides both.
+        unsafe {
+            atomic::min_u64(first_bad, least, atomic::Scope::Device);
+            atomic::add(bad_count, count, atomic::Scope::Device);
+        }
+    }
+}

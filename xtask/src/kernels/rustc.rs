@@ -1,0 +1,64 @@
+//! Compiling the kernels with rustc's own NVPTX back end.
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use super::Compiled;
+use crate::rust_source;
+use crate::workspace::Workspace;
+
+/// The flags that decide what code comes out, and so are part of the fingerprint.
+pub(super) const FLAGS: [&str; 4] = [
+    // PTX 7.0 for sm_70 loads on every CUDA 11 driver.
+    "-Ctarget-cpu=sm_70",
+    "-Ctarget-feature=+ptx70",
+    // A panic becomes a bare trap, which keeps formatting code and file paths out of the PTX.
+    "-Zunstable-options",
+    "-Cpanic=immediate-abort",
+];
+
+const PROFILE: [(&str, &str); 4] = [
+    ("CARGO_PROFILE_RELEASE_LTO", "fat"),
+    ("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1"),
+    ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "3"),
+    ("CARGO_PROFILE_RELEASE_DEBUG", "false"),
+];
+
+pub(super) fn compile(workspace: &Workspace) -> Result<Compiled> {
+    let sh = workspace.shell()?;
+    eprintln!("Compiling the kernels to PTX");
+    // A new path each time makes Cargo run rustc, so the file is never left from another build.
+    let directory = sh.create_temp_dir()?;
+    let output = directory.path().join("kernels.ptx");
+    device_cargo(workspace, &sh, "rustc")?
+        .args(["--quiet", "--crate-type=staticlib", "--"])
+        // The host build shows the kernels' warnings; this would add only that `ptx70` is unstable.
+        .arg("--allow=warnings")
+        .arg(format!("--emit=asm={}", output.display()))
+        .quiet()
+        .run()
+        .ok()
+        .context("the kernels do not compile for the GPU; see the errors above")?;
+
+    let version = cmd!(sh, "rustc --version").read()?;
+    let compiler = version.split(' ').take(2).collect::<Vec<_>>().join(" ");
+    Ok(Compiled { compiler, code: sh.read_file(output)? })
+}
+
+/// `cargo VERB` for the kernels crate on the GPU target.
+pub(crate) fn device_cargo<'a>(
+    workspace: &Workspace,
+    sh: &'a Shell,
+    verb: &str,
+) -> Result<Cmd<'a>> {
+    let library = rust_source::find_or_fetch(workspace)?;
+    let target = workspace.target.join("kernels");
+    Ok(cmd!(sh, "cargo {verb} --package cuprobe-kernels --lib --release --target-dir {target}")
+        .args(["--target=nvptx64-nvidia-cuda", "-Zbuild-std=core"])
+        // The kernel ABI and building `core` are unstable; the pinned toolchain keeps them still.
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+        // This form outranks any flags that the user has set for the host.
+        .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"))
+        .envs(PROFILE))
+}
