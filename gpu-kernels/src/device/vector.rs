@@ -6,10 +6,10 @@
 
 use super::Word;
 
-/// Defines the load and the store for one memory: its PTX state space, and the instruction that
+/// Defines the load and the store for one memory: its PTX state space, and the function that
 /// turns a Rust pointer into an address there.
 macro_rules! accesses {
-    ($($load:ident, $store:ident: $memory:literal, $space:literal, $convert:literal;)*) => {$(
+    ($($load:ident, $store:ident: $memory:literal, $space:literal, $register:ident $address:expr;)*) => {$(
         #[doc = concat!("Reads four words of ", $memory, " memory at once.")]
         ///
         /// # Safety
@@ -22,12 +22,10 @@ macro_rules! accesses {
                     // SAFETY: the caller vouches for the address.
                     unsafe {
                         core::arch::asm!(
-                            concat!($convert, " {address}, {};"),
-                            concat!("ld", $space, ".v4.b32 {{{}, {}, {}, {}}}, [{address}];"),
-                            in(reg64) source,
+                            concat!("ld", $space, ".v4.b32 {{{}, {}, {}, {}}}, [{}];"),
                             out(reg32) x, out(reg32) y, out(reg32) z, out(reg32) w,
-                            address = out(reg64) _,
-                            options(pure, readonly, nostack),
+                            in($register) $address(source.cast()),
+                            options(readonly, nostack),
                         );
                     }
                     [T::from_word(x), T::from_word(y), T::from_word(z), T::from_word(w)]
@@ -47,12 +45,10 @@ macro_rules! accesses {
                 // SAFETY: the caller vouches for the address.
                 target_arch = "nvptx64" => unsafe {
                     core::arch::asm!(
-                        concat!($convert, " {address}, {};"),
-                        concat!("st", $space, ".v4.b32 [{address}], {{{}, {}, {}, {}}};"),
-                        in(reg64) destination,
+                        concat!("st", $space, ".v4.b32 [{}], {{{}, {}, {}, {}}};"),
+                        in($register) $address(destination.cast()),
                         in(reg32) values[0].to_word(), in(reg32) values[1].to_word(),
                         in(reg32) values[2].to_word(), in(reg32) values[3].to_word(),
-                        address = out(reg64) _,
                         options(nostack),
                     );
                 },
@@ -64,9 +60,9 @@ macro_rules! accesses {
 }
 
 accesses! {
-    load, store: "global or shared", "", "mov.u64";
-    load_global, store_global: "global", ".global", "cvta.to.global.u64";
-    load_shared, store_shared: "shared", ".shared", "cvta.to.shared.u64";
+    load, store: "global or shared", "", reg64 plain_address;
+    load_global, store_global: "global", ".global", reg64 plain_address;
+    load_shared, store_shared: "shared", ".shared", reg32 shared_address;
 }
 
 /// Writes four words of shared memory, `stride` words apart: a column of a tile.
@@ -81,11 +77,9 @@ pub unsafe fn scatter_shared<T: Word>(first: *mut T, stride: usize, values: [T; 
             // SAFETY: the caller vouches for the address.
             target_arch = "nvptx64" => unsafe {
                 core::arch::asm!(
-                    "cvta.to.shared.u64 {address}, {};",
-                    "st.shared.b32 [{address}], {};",
-                    in(reg64) destination,
+                    "st.shared.b32 [{}], {};",
+                    in(reg32) shared_address(destination.cast()),
                     in(reg32) value.to_word(),
-                    address = out(reg64) _,
                     options(nostack),
                 );
             },
@@ -93,6 +87,32 @@ pub unsafe fn scatter_shared<T: Word>(first: *mut T, stride: usize, values: [T; 
             _ => unsafe { destination.write(value) },
         }
     }
+}
+
+/// A pointer as it is, which is also its address in the global state space.
+#[cfg(target_arch = "nvptx64")]
+#[inline(always)]
+fn plain_address(pointer: *const u8) -> usize {
+    pointer.expose_provenance()
+}
+
+/// Converts only the start of shared memory, and adds the offset in Rust. The compilers can then
+/// fold constant offsets into the access, where converting each pointer costs two instructions.
+#[cfg(target_arch = "nvptx64")]
+#[inline(always)]
+fn shared_address(pointer: *const u8) -> u32 {
+    let start = super::shared::dynamic_shared_mem::<u8>();
+    let converted: u64;
+    // SAFETY: it only computes an address.
+    unsafe {
+        core::arch::asm!(
+            "cvta.to.shared.u64 {}, {};",
+            out(reg64) converted,
+            in(reg64) start.expose_provenance(),
+            options(pure, nomem, nostack),
+        );
+    }
+    (converted as u32).wrapping_add(pointer.addr().wrapping_sub(start.addr()) as u32)
 }
 
 /// A GPU faults on a misaligned access, so the CPU must not forgive one.

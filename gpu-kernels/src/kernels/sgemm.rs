@@ -90,21 +90,18 @@ impl Tile {
     #[inline(always)]
     unsafe fn compute<const WHOLE: bool>(&self) {
         let mut sums = [[[0.0; 4]; PATCHES_ACROSS]; 4 * PATCHES_DOWN];
-        let slabs = shared::dynamic_shared_mem::<f32>();
+        let mut current = shared::dynamic_shared_mem::<f32>();
+        let mut next = current.wrapping_add(SLAB_FLOATS);
 
         // SAFETY: the launch has shared memory for two slabs. One is filled while the other is read,
         // and a barrier separates each change of roles.
         unsafe {
-            self.fetch::<WHOLE>(0).store(slabs);
+            self.fetch::<WHOLE>(0).store(current);
+            let mut share = self.fetch::<WHOLE>(1);
             thread::sync_threads();
-            let mut operands = Operands::load(slabs, 0);
+            let mut operands = Operands::load(current, 0);
 
-            for index in 0..self.slabs {
-                let current = slabs.add(index as usize % 2 * SLAB_FLOATS);
-                let next = slabs.add((index as usize + 1) % 2 * SLAB_FLOATS);
-                // The last pass fetches its own slab again, which is cheaper than a branch.
-                let share = self.fetch::<WHOLE>((index + 1).min(self.slabs - 1));
-
+            for slab in 0..self.slabs {
                 // Unrolled by hand: left to itself, the compiler keeps a loop this long rolled.
                 seq!(K in 1..8 {
                     let ahead = Operands::load(current, K);
@@ -112,8 +109,11 @@ impl Tile {
                     operands = ahead;
                 });
                 share.store(next);
+                // Ahead of the barrier, where the assembler cannot delay it to save registers.
+                share = self.fetch::<WHOLE>(slab + 2);
                 thread::sync_threads();
-                let ahead = Operands::load(next, 0);
+                (current, next) = (next, current);
+                let ahead = Operands::load(current, 0);
                 operands.multiply_into(&mut sums);
                 operands = ahead;
             }
@@ -130,6 +130,8 @@ impl Tile {
     /// Starts loading this thread's share of a slab from global memory.
     #[inline(always)]
     unsafe fn fetch<const WHOLE: bool>(&self, slab: u32) -> Share {
+        // Fetching the last slab again, never to use it, is cheaper than a branch.
+        let slab = slab.min(self.slabs - 1);
         // SAFETY: the positions are within the tile's rows of `a` and its columns of `b`.
         unsafe {
             Share {

@@ -18,7 +18,7 @@ pub fn launch(n: usize) -> Launch {
 #[kernel]
 pub unsafe fn copy(out: *mut f32, a: *const f32, n: usize) {
     // SAFETY: the conditions are this kernel's own.
-    unsafe { map(out, a, a, n, |a, _| a) }
+    unsafe { map(out, [a], n, |[a]| a) }
 }
 
 /// `out = factor * a`.
@@ -28,7 +28,7 @@ pub unsafe fn copy(out: *mut f32, a: *const f32, n: usize) {
 #[kernel]
 pub unsafe fn scale(out: *mut f32, a: *const f32, factor: f32, n: usize) {
     // SAFETY: the conditions are this kernel's own.
-    unsafe { map(out, a, a, n, |a, _| factor * a) }
+    unsafe { map(out, [a], n, |[a]| factor * a) }
 }
 
 /// `out = a + b`.
@@ -38,7 +38,7 @@ pub unsafe fn scale(out: *mut f32, a: *const f32, factor: f32, n: usize) {
 #[kernel]
 pub unsafe fn add(out: *mut f32, a: *const f32, b: *const f32, n: usize) {
     // SAFETY: the conditions are this kernel's own.
-    unsafe { map(out, a, b, n, |a, b| a + b) }
+    unsafe { map(out, [a, b], n, |[a, b]| a + b) }
 }
 
 /// `out = a + factor * b`, rounded once.
@@ -48,34 +48,28 @@ pub unsafe fn add(out: *mut f32, a: *const f32, b: *const f32, n: usize) {
 #[kernel]
 pub unsafe fn triad(out: *mut f32, a: *const f32, b: *const f32, factor: f32, n: usize) {
     // SAFETY: the conditions are this kernel's own.
-    unsafe { map(out, a, b, n, |a, b| factor.mul_add(b, a)) }
+    unsafe { map(out, [a, b], n, |[a, b]| factor.mul_add(b, a)) }
 }
 
-/// Applies `operation` to this thread's four elements. An operand that it ignores is never loaded.
+/// Applies `operation` to this thread's four elements of each input.
 #[inline(always)]
-unsafe fn map(
+unsafe fn map<const INPUTS: usize>(
     out: *mut f32,
-    a: *const f32,
-    b: *const f32,
+    inputs: [*const f32; INPUTS],
     n: usize,
-    operation: impl Fn(f32, f32) -> f32,
+    operation: impl Fn([f32; INPUTS]) -> f32,
 ) {
     let first = 4 * thread::index_1d() as usize;
     // SAFETY: every index is below `n`, `first` is a multiple of four, and no other thread has
     // these elements.
     unsafe {
         if first + 4 <= n {
-            let (a, b) = (
-                vector::load_global(a.add(first).cast()),
-                vector::load_global(b.add(first).cast()),
-            );
-            vector::store_global(
-                out.add(first).cast(),
-                core::array::from_fn(|i| operation(a[i], b[i])),
-            );
+            let loaded = inputs.map(|input| vector::load_global(input.add(first).cast()));
+            let results = core::array::from_fn(|i| operation(loaded.map(|four| four[i])));
+            vector::store_global(out.add(first).cast(), results);
         } else {
             for i in (first..first + 3).filter(|&i| i < n) {
-                *out.add(i) = operation(*a.add(i), *b.add(i));
+                *out.add(i) = operation(inputs.map(|input| *input.add(i)));
             }
         }
     }
