@@ -1,5 +1,6 @@
 //! The result format, its statistics and the comparison of runs. Nothing here calls CUDA.
 
+pub mod compare;
 mod facts;
 mod finding;
 pub mod json;

@@ -54,6 +54,15 @@ impl Run {
         self.scenarios.iter().find(|scenario| scenario.id == id)
     }
 
+    /// Keeps the scenarios whose id starts with one of the filters, or everything if there are none.
+    pub fn retain(&mut self, filters: &[String]) {
+        let is_wanted = |id: &str| filters.is_empty() || filters.iter().any(|f| id.starts_with(f));
+        self.scenarios.retain(|scenario| is_wanted(&scenario.id));
+        if !is_wanted(SURROUNDINGS) {
+            self.surroundings.clear();
+        }
+    }
+
     /// The text of the run's result file. Samples that JSON cannot hold (infinite, or not a
     /// number) are left out, so that the file can always be read back.
     pub fn to_json(&self) -> String {

@@ -25,3 +25,10 @@ pub fn range(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
     let points = values.into_iter().filter(|value| value.is_finite()).map(|value| (value, value));
     points.reduce(|(low, high), (value, _)| (low.min(value), high.max(value)))
 }
+
+/// An estimate of the standard deviation around `centre` that a minority of wild values cannot
+/// move: the median absolute deviation, scaled to agree with it on normal data.
+pub fn robust_deviation(values: &[f64], centre: f64) -> Option<f64> {
+    let distances: Vec<f64> = values.iter().map(|value| (value - centre).abs()).collect();
+    median(&distances).map(|distance| distance * 1.4826)
+}

@@ -1,5 +1,87 @@
 //! Views of results. Nothing here knows how anything was measured.
+//!
+//! `content` decides what a report says, as a `Document`; `terminal`, `markdown` and `html` lay it
+//! out. JSON and CSV are for programs, and come straight from the records.
 
 mod content;
+mod csv;
 mod document;
+mod gather;
+mod html;
+mod markdown;
 pub mod terminal;
+
+use cuprobe_record::compare::{Comparison, Fleet};
+use cuprobe_record::{Run, json};
+
+use crate::terminal::Style;
+
+/// The most runs that a comparison's charts can tell apart.
+pub const MAX_CHARTED_RUNS: usize = html::COLOURS;
+
+/// The forms that a report can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Text for a terminal.
+    Table(Style),
+    /// Markdown, short enough to post.
+    Markdown,
+    /// Everything, for programs.
+    Json,
+    /// Everything, for spreadsheets.
+    Csv,
+    /// One page with charts, which needs no other file and no network.
+    Html,
+}
+
+/// How many figures the formats that are read from top to bottom list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Those that matter most.
+    Brief,
+    /// Every one.
+    Full,
+}
+
+/// The report on one run.
+pub fn run(run: &Run, format: Format, extent: Extent) -> String {
+    let document = |extent| content::run::report(run, extent);
+    match format {
+        // Whoever asks for a report in a terminal has seen the summary, when the run ended.
+        Format::Table(style) => terminal::write(&document(Extent::Full), style),
+        Format::Markdown => markdown::write(&document(extent)),
+        Format::Json => run.to_json(),
+        Format::Csv => csv::run(run),
+        Format::Html => html::run(run),
+    }
+}
+
+/// The report on runs against a baseline. HTML draws its charts from `charted`: whole runs, each
+/// with its name in the comparison.
+pub fn comparison(
+    comparison: &Comparison,
+    charted: &[(&str, Run)],
+    format: Format,
+    extent: Extent,
+) -> String {
+    let document = || content::comparison::report(comparison, extent);
+    match format {
+        Format::Table(style) => terminal::write(&document(), style),
+        Format::Markdown => markdown::write(&document()),
+        Format::Json => json::to_string(comparison),
+        Format::Csv => csv::comparison(comparison),
+        Format::Html => html::comparison(comparison, charted, extent),
+    }
+}
+
+/// The report on a fleet.
+pub fn fleet(fleet: &Fleet, format: Format, extent: Extent) -> String {
+    let document = || content::fleet::report(fleet, extent);
+    match format {
+        Format::Table(style) => terminal::write(&document(), style),
+        Format::Markdown => markdown::write(&document()),
+        Format::Json => json::to_string(fleet),
+        Format::Csv => csv::fleet(fleet),
+        Format::Html => html::fleet(fleet, extent),
+    }
+}

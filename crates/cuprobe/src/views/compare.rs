@@ -1,11 +1,100 @@
 //! `cuprobe compare`.
 
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use cuprobe_record::compare::{Comparison, Digest, Fleet, Threshold};
+use cuprobe_record::{Run, text};
+use cuprobe_report::{Format, MAX_CHARTED_RUNS};
+
+use super::inputs::Reader;
+use super::presentation::Presentation;
 use crate::exit::Exit;
+use crate::output;
+
+const EXAMPLES: &str = "\
+Examples:
+  cuprobe compare                               the newest run of each label
+  cuprobe compare h100 h200 --out gpus.html     two labels, as a page with charts
+  cuprobe compare old.json new.json --filter memcpy --fail-on-regression
+  cuprobe compare --fleet runs/                 which GPU is the bad one?";
 
 /// Set saved runs side by side
 #[derive(clap::Args)]
-pub(crate) struct CompareArgs {}
+#[command(after_help = EXAMPLES)]
+pub(crate) struct CompareArgs {
+    /// Result files, folders of them, or labels in results/. The first run is the baseline
+    /// [default: the newest run of each label]
+    #[arg(value_name = "FILE|DIR|LABEL")]
+    runs: Vec<PathBuf>,
+    /// Compare only the scenarios whose id starts with this. Can be repeated
+    #[arg(long = "filter", value_name = "FILTER", value_delimiter = ',')]
+    filters: Vec<String>,
+    /// The smallest change that matters
+    #[arg(long, value_name = "PERCENT", default_value_t, value_parser = parse_threshold)]
+    threshold: Threshold,
+    /// Exit with 1 on a worse figure, a new fault, or a scenario that now fails
+    #[arg(long)]
+    fail_on_regression: bool,
+    /// Group like GPUs and name those that stand out, instead of using a baseline
+    #[arg(long)]
+    fleet: bool,
+    #[command(flatten)]
+    presentation: Presentation,
+}
 
-pub(crate) fn compare(_: CompareArgs) -> anyhow::Result<Exit> {
-    anyhow::bail!("compare is not built yet")
+pub(crate) fn compare(args: CompareArgs) -> anyhow::Result<Exit> {
+    let mut reader = Reader::new(&args.filters);
+    let inputs = reader.read(&args.runs)?.into_iter();
+    let (paths, digests): (Vec<PathBuf>, Vec<Digest>) = inputs.map(|i| (i.path, i.digest)).unzip();
+    ensure!(
+        digests.len() >= if args.fleet { 1 } else { 2 },
+        "found {}, and a comparison takes two or more. Name another, or show one with \
+         `cuprobe report FILE`",
+        text::count(digests.len(), "usable run")
+    );
+
+    let (format, extent) = (args.presentation.format(), args.presentation.extent());
+    let (report, has_regression) = if args.fleet {
+        let fleet = Fleet::new(&digests, args.threshold)?;
+        (cuprobe_report::fleet(&fleet, format, extent), fleet.is_troubled())
+    } else {
+        let comparison = Comparison::new(&digests, args.threshold)?;
+        let charted = match format {
+            Format::Html => charted(&comparison, &paths, &args.filters)?,
+            _ => Vec::new(),
+        };
+        let report = cuprobe_report::comparison(&comparison, &charted, format, extent);
+        (report, !comparison.regressions.is_empty())
+    };
+    args.presentation.deliver(&report, &reader.opened)?;
+
+    if reader.unusable > 0 {
+        let files = text::count(reader.unusable, "file");
+        output::warn(&format!("error: the comparison leaves out {files}, named above it"));
+        return Ok(Exit::Usage);
+    }
+    Ok(if has_regression && args.fail_on_regression { Exit::Fault } else { Exit::Fine })
+}
+
+/// Charts need whole runs, which are too large to keep for all, so the first few are read again.
+/// A pipe cannot be, and goes without.
+fn charted<'a>(
+    comparison: &'a Comparison,
+    paths: &[PathBuf],
+    filters: &[String],
+) -> anyhow::Result<Vec<(&'a str, Run)>> {
+    let first = comparison.runs.iter().zip(paths).take(MAX_CHARTED_RUNS);
+    (first.filter(|(_, path)| path.is_file()))
+        .map(|(participant, path)| {
+            let mut run = cuprobe_record::read(path)?;
+            run.retain(filters);
+            Ok((participant.name.as_str(), run))
+        })
+        .collect()
+}
+
+fn parse_threshold(text: &str) -> Result<Threshold, &'static str> {
+    let percent = text.trim_end_matches('%').parse().ok();
+    percent.and_then(Threshold::from_percent).ok_or("give a positive percentage, such as 5 or 2.5")
 }

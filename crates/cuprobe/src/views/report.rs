@@ -2,25 +2,48 @@
 
 use std::path::PathBuf;
 
-use cuprobe_report::terminal::{self, Style};
+use anyhow::ensure;
 
+use super::inputs;
+use super::presentation::Presentation;
 use crate::exit::Exit;
-use crate::output;
 
-/// Show one saved run in full
+const EXAMPLES: &str = "\
+Examples:
+  cuprobe report run.json                     the summary, then every detail
+  cuprobe report run.json memcpy/async        one scenario
+  cuprobe report run.json --format markdown   to paste into a post
+  cuprobe report run.json --out run.html      a page with charts";
+
+/// Show one saved run
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct ReportArgs {
     /// A result file
     file: PathBuf,
+    /// Show only the scenarios whose id starts with one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+    /// The same, spelled as `compare` spells it
+    #[arg(long, value_name = "FILTER", value_delimiter = ',', hide = true)]
+    filter: Vec<String>,
+    #[command(flatten)]
+    presentation: Presentation,
 }
 
+/// Showing a run succeeds whatever the run found: it is `bench` that exits 1 on a fault.
 pub(crate) fn report(args: ReportArgs) -> anyhow::Result<Exit> {
-    let run = cuprobe_record::read(&args.file)?;
-    let style = Style::for_stdout();
-    output::print(&format!(
-        "{}\n{}",
-        terminal::summary(&run, style),
-        terminal::detail(&run, style)
-    ));
+    let ReportArgs { file, mut filters, filter, presentation } = args;
+    filters.extend(filter);
+    ensure!(
+        !file.is_dir(),
+        "{} is a folder. Name one result file in it, or use `cuprobe compare` for all of them",
+        file.display()
+    );
+    let mut run = cuprobe_record::read(&file)?;
+    inputs::check_filters(&filters, &inputs::filterable(&run))?;
+    run.retain(&filters);
+    let report = cuprobe_report::run(&run, presentation.format(), presentation.extent());
+    presentation.deliver(&report, &[file])?;
     Ok(Exit::Fine)
 }

@@ -1,10 +1,24 @@
 //! What each report says, whatever its format.
 
+pub(crate) mod comparison;
+pub(crate) mod fleet;
 pub(crate) mod run;
 
+use cuprobe_record::compare::Decision;
 use cuprobe_record::text;
 
-const SIMULATED: &str = "SIMULATED: no GPU was measured. The timings below mean nothing.";
+use crate::Extent;
+use crate::document::{Block, Document, Span, Tone};
+
+/// A new report, which begins with a warning if its numbers are the simulator's.
+fn begin(simulated: bool) -> Document {
+    let mut document = Document::default();
+    if simulated {
+        let warning = "SIMULATED: no GPU was measured. The timings below mean nothing.";
+        document.push(Block::Banner(warning.to_owned()));
+    }
+    document
+}
 
 /// How a finding is named everywhere, so that `id: verdict` can be searched for.
 fn finding_title(scenario: &str, id: &str, verdict: &str) -> String {
@@ -12,5 +26,40 @@ fn finding_title(scenario: &str, id: &str, verdict: &str) -> String {
 }
 
 fn amount(value: Option<f64>, unit: &str) -> String {
-    value.map_or_else(|| "no samples".to_owned(), |value| format!("{} {unit}", text::number(value)))
+    value.map_or_else(|| "none".to_owned(), |value| format!("{} {unit}", text::number(value)))
+}
+
+/// A ratio, with enough digits to show a change of a tenth of a percent.
+fn ratio(value: f64) -> String {
+    if (0.1..10.0).contains(&value) { format!("{value:.3}") } else { text::number(value) }
+}
+
+/// A list of names that stays short in a fleet of hundreds.
+fn names<'a>(all: impl ExactSizeIterator<Item = &'a str>, extent: Extent) -> String {
+    let (count, shown) = (all.len(), extent.cap(6));
+    let list = all.take(shown).collect::<Vec<_>>().join(", ");
+    if count > shown { format!("{list} and {} more", count - shown) } else { list }
+}
+
+impl Extent {
+    /// How many items to list, where a brief report lists `brief`.
+    fn cap(self, brief: usize) -> usize {
+        match self {
+            Self::Brief => brief,
+            Self::Full => usize::MAX,
+        }
+    }
+}
+
+impl From<Decision> for Span {
+    fn from(decision: Decision) -> Self {
+        let tone = match decision {
+            Decision::Worse | Decision::Failed => Tone::Bad,
+            Decision::Better => Tone::Good,
+            Decision::Changed => Tone::Info,
+            Decision::Same => Tone::Plain,
+            _ => Tone::Quiet,
+        };
+        tone.says(decision.to_string())
+    }
 }

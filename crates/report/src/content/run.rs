@@ -6,18 +6,28 @@ use cuprobe_record::{
     Finding, Measurement, Run, SURROUNDINGS, ScenarioResult, Severity, Status, stats, text,
 };
 
-use super::{SIMULATED, amount, finding_title};
+use super::{amount, begin, finding_title};
+use crate::Extent;
 use crate::document::{Block, Column, Document, Entry, Span, Table, Tone};
 
 /// A run of no more scenarios than this was filtered by someone who wants all their answers.
 const FEW_SCENARIOS: usize = 3;
 
+/// The summary, and then the detail. In brief, that is only the machine and the verdicts.
+pub(crate) fn report(run: &Run, extent: Extent) -> Document {
+    let mut document = summary(run);
+    if extent == Extent::Full || run.scenarios.len() <= FEW_SCENARIOS {
+        document.blocks.extend(detail(run).blocks);
+    } else {
+        document.section("Verdicts", |section| section.table(verdicts(run)));
+        document.section("Machine", |section| section.table(machine(run)));
+    }
+    document
+}
+
 /// The machine and its health, then what needs attention, the most urgent first.
 pub(crate) fn summary(run: &Run) -> Document {
-    let mut document = Document::default();
-    if run.simulated {
-        document.push(Block::Banner(SIMULATED.to_owned()));
-    }
+    let mut document = begin(run.simulated);
     if run.interrupted {
         let warning = "INTERRUPTED: the run stopped early, so scenarios or rounds are missing.";
         document.push(Block::Banner(warning.to_owned()));
@@ -64,6 +74,16 @@ pub(crate) fn detail(run: &Run) -> Document {
         document.table(observations(scenario));
     }
     document
+}
+
+/// Every finding on one line.
+pub(crate) fn verdicts(run: &Run) -> Table {
+    let row = |(scenario, finding): (&str, &Finding)| {
+        let answer = format!("{}: {}", finding.id, finding.verdict);
+        vec![scenario.into(), answer.into(), finding.severity.into()]
+    };
+    let columns = ["scenario", "finding", "severity"].map(Column::text).into();
+    Table { columns, rows: findings(run).map(row).collect() }
 }
 
 /// Every finding with its scenario's id.
@@ -123,7 +143,7 @@ fn brief((scenario, finding): (&str, &Finding)) -> Entry {
     Entry::new(finding.severity, title, &finding.summary)
 }
 
-pub(super) fn explained((scenario, finding): (&str, &Finding)) -> Entry {
+fn explained((scenario, finding): (&str, &Finding)) -> Entry {
     let mut entry = brief((scenario, finding));
     entry.note("cause", &finding.cause);
     entry.note("fix", &finding.fix);

@@ -1,0 +1,178 @@
+//! From the files, folders and labels on a command line to the runs that they stand for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, panic, thread};
+
+use anyhow::{bail, ensure};
+use cuprobe_record::compare::Digest;
+use cuprobe_record::{ReadError, Run, SURROUNDINGS};
+use walkdir::WalkDir;
+
+use crate::output;
+
+/// Each reader holds one whole run in memory.
+const MAX_READERS: usize = 4;
+
+/// A run that was read.
+pub(super) struct Input {
+    pub(super) path: PathBuf,
+    pub(super) digest: Digest,
+    label: String,
+    started: String,
+    /// The ids that a filter could have matched.
+    scenarios: Vec<String>,
+}
+
+/// Reads runs, and remembers what it came across.
+pub(super) struct Reader<'a> {
+    filters: &'a [String],
+    /// Every file that was opened, whether or not it was used.
+    pub(super) opened: Vec<PathBuf>,
+    /// The files in folders that could not be used. Each was named when it was met.
+    pub(super) unusable: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(filters: &'a [String]) -> Self {
+        Self { filters, opened: Vec::new(), unusable: 0 }
+    }
+
+    /// The runs that the arguments name, in their order.
+    pub(super) fn read(&mut self, arguments: &[PathBuf]) -> anyhow::Result<Vec<Input>> {
+        let mut inputs =
+            if arguments.is_empty() { self.newest_of_each_label()? } else { Vec::new() };
+        for argument in arguments {
+            if argument.is_dir() {
+                inputs.extend(self.folder(argument)?);
+            } else if let Some(label) = as_label(argument) {
+                inputs.extend(self.newest_of_label(label)?);
+            } else {
+                self.opened.push(argument.clone());
+                inputs.push(load(argument, self.filters)?);
+            }
+        }
+        check_filters(self.filters, inputs.iter().flat_map(|input| &input.scenarios))?;
+        Ok(inputs)
+    }
+
+    fn newest_of_each_label(&mut self) -> anyhow::Result<Vec<Input>> {
+        let results = output::results_dir();
+        ensure!(
+            results.is_dir(),
+            "there is no folder {} to compare. Name result files or folders, or make some with \
+             `cuprobe bench`",
+            results.display()
+        );
+        let mut inputs = self.folder(&results)?;
+        if inputs.iter().all(|input| input.label == inputs[0].label) {
+            // With one machine, the question is what changed since the run before.
+            return Ok(inputs.split_off(inputs.len().saturating_sub(2)));
+        }
+        let by_label = inputs.into_iter().map(|input| (input.label.clone(), input));
+        Ok(by_label.collect::<BTreeMap<_, _>>().into_values().collect())
+    }
+
+    fn newest_of_label(&mut self, label: &Path) -> anyhow::Result<Option<Input>> {
+        let results = output::results_dir();
+        if results.join(label).is_dir() {
+            return Ok(self.folder(&results.join(label))?.pop());
+        }
+        let entries = fs::read_dir(&results).into_iter().flatten().flatten();
+        let labels: BTreeSet<String> = (entries.filter(|entry| entry.path().is_dir()))
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+            .collect();
+        let next_step = match Vec::from_iter(labels).join(", ") {
+            labels if labels.is_empty() => "Check the path".to_owned(),
+            labels => format!("The labels in {} are {labels}", results.display()),
+        };
+        bail!("{}: there is no such file, folder or label. {next_step}", label.display())
+    }
+
+    /// The results in and under a folder, the oldest first. A bad file does not stop the rest.
+    fn folder(&mut self, folder: &Path) -> anyhow::Result<Vec<Input>> {
+        let mut paths = Vec::new();
+        let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+        // Hidden files are results still being written, or what macOS leaves beside a copy.
+        let is_hidden =
+            |entry: &walkdir::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+        for entry in entries.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry)) {
+            match entry {
+                Ok(entry) if entry.file_type().is_file() && is_json(entry.path()) => {
+                    paths.push(entry.into_path())
+                }
+                Ok(_) => {}
+                Err(error) => self.pass_over(&error),
+            }
+        }
+        ensure!(
+            !paths.is_empty(),
+            "{} holds no result files (*.json). Save runs there with `cuprobe bench --out`",
+            folder.display()
+        );
+        let loaded = load_all(&paths, self.filters).into_iter();
+        let mut inputs: Vec<Input> = loaded
+            .filter_map(|input| input.inspect_err(|error| self.pass_over(error)).ok())
+            .collect();
+        inputs.sort_by(|a, b| a.started.cmp(&b.started));
+        self.opened.append(&mut paths);
+        Ok(inputs)
+    }
+
+    fn pass_over(&mut self, error: &dyn std::error::Error) {
+        output::warn(&format!("error: {error}"));
+        self.unusable += 1;
+    }
+}
+
+/// A bare name that is no file can only be a label.
+fn as_label(argument: &Path) -> Option<&Path> {
+    let is_bare = argument.file_name() == Some(argument.as_os_str());
+    (is_bare && !argument.exists() && !is_json(argument)).then_some(argument)
+}
+
+fn is_json(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
+
+fn load_all(paths: &[PathBuf], filters: &[String]) -> Vec<Result<Input, ReadError>> {
+    let readers = thread::available_parallelism().map_or(1, usize::from).min(MAX_READERS);
+    thread::scope(|scope| {
+        let readers: Vec<_> = (paths.chunks(paths.len().div_ceil(readers)))
+            .map(|share| {
+                scope.spawn(|| Vec::from_iter(share.iter().map(|path| load(path, filters))))
+            })
+            .collect();
+        let shares = readers.into_iter().map(|reader| reader.join());
+        shares.flat_map(|share| share.unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
+    })
+}
+
+fn load(path: &Path, filters: &[String]) -> Result<Input, ReadError> {
+    let mut run = cuprobe_record::read(path)?;
+    let scenarios = filterable(&run);
+    run.retain(filters);
+    let digest = Digest::new(&run, path.to_string_lossy());
+    Ok(Input { path: path.to_owned(), digest, label: run.label, started: run.started, scenarios })
+}
+
+/// The ids in a run that a filter can match.
+pub(super) fn filterable(run: &Run) -> Vec<String> {
+    let scenarios = run.scenarios.iter().map(|scenario| scenario.id.clone());
+    scenarios.chain((!run.surroundings.is_empty()).then(|| SURROUNDINGS.to_owned())).collect()
+}
+
+/// A mistyped filter must not pass for a comparison that found nothing wrong.
+pub(super) fn check_filters<'a>(
+    filters: &[String],
+    ids: impl IntoIterator<Item = &'a String>,
+) -> anyhow::Result<()> {
+    let ids: BTreeSet<&str> = ids.into_iter().map(String::as_str).collect();
+    if let Some(filter) =
+        filters.iter().find(|filter| !ids.iter().any(|id| id.starts_with(*filter)))
+    {
+        let ids = if ids.is_empty() { "none".to_owned() } else { Vec::from_iter(ids).join(", ") };
+        bail!("no scenario's id starts with `{filter}`. The ids in these results are: {ids}");
+    }
+    Ok(())
+}

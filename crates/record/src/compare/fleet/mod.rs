@@ -1,0 +1,156 @@
+//! A fleet against itself: each GPU against the others of its kind.
+
+mod fence;
+mod survey;
+
+use serde::Serialize;
+
+use self::fence::Fence;
+pub use self::fence::MIN_GROUP;
+use super::judge::{Decision, Threshold};
+use super::participant::{Participant, participants};
+use super::{Digest, MixedRuns, are_simulated};
+
+/// Many runs, grouped by kind of GPU. `run` and `runs` fields are places in [`Fleet::runs`].
+#[derive(Debug, Serialize)]
+pub struct Fleet<'a> {
+    /// Whether the runs are the simulator's.
+    pub simulated: bool,
+    /// The smallest effect that matters.
+    pub threshold_percent: Threshold,
+    /// The runs.
+    pub runs: Vec<Participant<'a>>,
+    /// The groups, the largest first.
+    pub groups: Vec<Group<'a>>,
+}
+
+/// The runs on one kind of GPU.
+#[derive(Debug, Serialize)]
+pub struct Group<'a> {
+    /// The GPU's name.
+    pub gpu: &'a str,
+    /// Its multiprocessors, which tell MIG instances from whole GPUs.
+    pub multiprocessors: Option<u32>,
+    /// Its runs.
+    pub runs: Vec<usize>,
+    /// How many figures enough of them share to be compared.
+    pub figures: usize,
+    /// Those that stand out, the most troubled first.
+    pub suspects: Vec<Suspect<'a>>,
+    /// The questions with no usual answer, or whose usual answer is trouble.
+    pub splits: Vec<Split<'a>>,
+}
+
+/// A run that stands out from its group.
+#[derive(Debug, Default, Serialize)]
+pub struct Suspect<'a> {
+    /// The run.
+    pub run: usize,
+    /// Its name.
+    pub name: String,
+    /// The name of its file.
+    pub file: &'a str,
+    /// Where it answers differently from most.
+    pub verdicts: Vec<OddVerdict<'a>>,
+    /// Its figures that lie far from the others', the farthest first.
+    pub outliers: Vec<Outlier<'a>>,
+    /// Where its machine differs from most.
+    pub differences: Vec<Difference<'a>>,
+}
+
+/// An answer that most of the group does not give.
+#[derive(Debug, Serialize)]
+pub struct OddVerdict<'a> {
+    /// The scenario.
+    pub scenario: &'a str,
+    /// The finding. Absent when the answer is how the scenario ended.
+    pub finding: Option<&'a str>,
+    /// This run's answer.
+    pub verdict: String,
+    /// Whether that is a fault or a failure.
+    pub is_trouble: bool,
+    /// The finding's summary, or the reason why the scenario did not run.
+    pub summary: &'a str,
+    /// The answer of most.
+    pub usual: String,
+}
+
+/// A figure far from its group's.
+#[derive(Debug, Serialize)]
+pub struct Outlier<'a> {
+    /// The scenario.
+    pub scenario: &'a str,
+    /// The figure.
+    pub id: &'a str,
+    /// The unit of `value` and `usual`.
+    pub unit: &'a str,
+    /// Whether it is one of the few figures to see first.
+    pub headline: bool,
+    /// This run's median.
+    pub value: f64,
+    /// The group's median.
+    pub usual: f64,
+    /// The one over the other.
+    pub ratio: f64,
+    /// Whether that is better or worse.
+    pub decision: Decision,
+}
+
+/// A fact on which a machine differs from most of its group.
+#[derive(Debug, Serialize)]
+pub struct Difference<'a> {
+    /// What it is about.
+    pub name: &'a str,
+    /// Its value here, if known.
+    pub value: Option<&'a str>,
+    /// Its value for most, if known.
+    pub usual: Option<&'a str>,
+}
+
+/// A question whose answers concern the whole group.
+#[derive(Debug, Serialize)]
+pub struct Split<'a> {
+    /// The scenario.
+    pub scenario: &'a str,
+    /// The finding. Absent when the answers are how the scenario ended.
+    pub finding: Option<&'a str>,
+    /// Who gave which answer, the commonest first.
+    pub shares: Vec<Share>,
+}
+
+/// The runs that gave one answer.
+#[derive(Debug, Serialize)]
+pub struct Share {
+    /// The answer.
+    pub verdict: String,
+    /// Whether it is a fault or a failure.
+    pub is_trouble: bool,
+    /// The runs.
+    pub runs: Vec<usize>,
+}
+
+impl<'a> Fleet<'a> {
+    /// Groups the runs and finds those that stand out.
+    pub fn new(runs: &'a [Digest], threshold: Threshold) -> Result<Self, MixedRuns> {
+        let simulated = are_simulated(runs)?;
+        let participants = participants(runs);
+        let groups = survey::groups(runs, &participants, &Fence::new(runs, threshold));
+        Ok(Self { simulated, threshold_percent: threshold, runs: participants, groups })
+    }
+
+    /// Whether any run has a fault, a failed scenario, or a figure worse than its group's.
+    pub fn is_troubled(&self) -> bool {
+        self.groups.iter().any(|group| {
+            group.suspects.iter().any(Suspect::is_troubled)
+                || group.splits.iter().flat_map(|split| &split.shares).any(|share| share.is_trouble)
+        })
+    }
+}
+
+impl Suspect<'_> {
+    /// Whether it stands out by a fault, a failure or a worse figure, and is not merely different.
+    pub fn is_troubled(&self) -> bool {
+        self.verdicts.iter().any(|verdict| verdict.is_trouble)
+            || self.outliers.iter().any(|outlier| outlier.decision == Decision::Worse)
+    }
+}

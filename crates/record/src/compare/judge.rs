@@ -1,0 +1,256 @@
+//! Deciding whether a figure changed.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::FALSE_ALARMS;
+use super::digest::Figure;
+use super::rounds::{Evidence, Rounds};
+use super::student::{Critical, MAX_FREEDOM};
+use crate::Better;
+
+/// The spread between processes that is assumed when neither run has two rounds to show it: about
+/// that of the noisiest host latencies.
+const ASSUMED_SPREAD: f64 = 0.25;
+
+/// All rounds of a run can drift together, which they cannot show. The allowance for it is this
+/// share of the variance between rounds, for each run.
+const DRIFT: f64 = 0.25;
+
+/// A figure's kin are this many neighbours in size on each side, at most a factor of two away.
+const KIN_REACH: usize = 6;
+
+/// A figure that is this many times steadier than its kin is evidently not of their kind.
+const MAX_BORROWED_SPREAD: f64 = 10.0;
+
+/// The smallest effect that matters.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Threshold(f64);
+
+impl Threshold {
+    /// Absent unless the percentage is positive and finite.
+    pub fn from_percent(percent: f64) -> Option<Self> {
+        (percent.is_finite() && percent > 0.0).then_some(Self(percent))
+    }
+
+    /// The natural logarithm of the smallest ratio that matters.
+    pub fn log(self) -> f64 {
+        (self.0 / 100.0).ln_1p()
+    }
+}
+
+impl Default for Threshold {
+    fn default() -> Self {
+        Self(5.0)
+    }
+}
+
+impl fmt::Display for Threshold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", self.0)
+    }
+}
+
+/// What can be said of a figure in one run against the same figure in another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "String")]
+pub enum Decision {
+    /// It moved the bad way, by more than the threshold and more than chance explains.
+    Worse,
+    /// It moved the good way, likewise.
+    Better,
+    /// It moved likewise, and has no good or bad way.
+    Changed,
+    /// It is within the threshold.
+    Same,
+    /// The rounds are too few or too scattered to say.
+    Unclear,
+    /// Its unit, direction or parameters differ.
+    DifferentConditions,
+    /// Its scenario's method differs.
+    DifferentRevision,
+    /// Its scenario failed, crashed or timed out in one of the runs.
+    Failed,
+    /// Its scenario was skipped in one of the runs.
+    Skipped,
+    /// One of the runs does not have it.
+    Missing,
+}
+
+impl Decision {
+    /// Whether the figure is known to have moved.
+    pub fn is_change(self) -> bool {
+        matches!(self, Self::Worse | Self::Better | Self::Changed)
+    }
+
+    pub(super) fn of_change(better: Better, rose: bool) -> Self {
+        match (better, rose) {
+            (Better::Neither, _) => Self::Changed,
+            (Better::Higher, true) | (Better::Lower, false) => Self::Better,
+            (Better::Higher, false) | (Better::Lower, true) => Self::Worse,
+        }
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Worse => "worse",
+            Self::Better => "better",
+            Self::Changed => "changed",
+            Self::Same => "same",
+            Self::Unclear => "unclear",
+            Self::DifferentConditions => "different-conditions",
+            Self::DifferentRevision => "different-revision",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::Missing => "missing",
+        })
+    }
+}
+
+impl From<Decision> for String {
+    fn from(decision: Decision) -> Self {
+        decision.to_string()
+    }
+}
+
+/// One figure as the baseline and another run measured it, under the same conditions.
+#[derive(Clone, Copy)]
+pub(super) struct Pair<'a> {
+    pub(super) baseline: &'a Figure,
+    pub(super) other: &'a Figure,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Judgement {
+    pub(super) decision: Decision,
+    pub(super) ratio: Option<f64>,
+    pub(super) interval: Option<[f64; 2]>,
+}
+
+pub(super) struct Judge {
+    threshold: f64,
+    interval: Critical,
+    alarm: Critical,
+}
+
+impl Judge {
+    /// A judge for a comparison that has this many pairs in all.
+    pub(super) fn new(threshold: Threshold, pairs: usize) -> Self {
+        Self {
+            threshold: threshold.log(),
+            interval: Critical::new(0.05, 1),
+            alarm: Critical::new(FALSE_ALARMS, pairs),
+        }
+    }
+
+    /// Judges the pairs of one scenario, which lend each other what they know about noise.
+    pub(super) fn scenario(&self, pairs: &[Pair]) -> Vec<Judgement> {
+        let all = shifts(pairs, |evidence| evidence.all);
+        let typical = shifts(pairs, |evidence| evidence.typical);
+        let judge = |(pair, shifts): (&Pair, _)| match shifts {
+            (Some(all), Some(typical)) => self.figure(pair.other.better, all, typical),
+            _ => without_ratio(pair),
+        };
+        pairs.iter().zip(all.into_iter().zip(typical)).map(judge).collect()
+    }
+
+    fn figure(&self, better: Better, all: Shift, typical: Shift) -> Judgement {
+        let is_same = |shift| self.bounds(shift).iter().all(|bound| bound.abs() <= self.threshold);
+        let [low, high] = self.bounds(all);
+        let matters = low > self.threshold || high < -self.threshold;
+        let chance = self.alarm.at(all.freedom) * all.spread * (all.weight + 2.0 * DRIFT).sqrt();
+        let (decision, shift) = if matters && all.mean.abs() > chance {
+            (Decision::of_change(better, all.mean > 0.0), all)
+        } else if !is_same(all) && is_same(typical) {
+            // A stray round may be set aside to find that nothing changed, but never to raise an
+            // alarm: a figure with two modes looks just like one with a stray.
+            (Decision::Same, typical)
+        } else {
+            (if is_same(all) { Decision::Same } else { Decision::Unclear }, all)
+        };
+        let interval = Some(self.bounds(shift).map(f64::exp));
+        Judgement { decision, ratio: Some(shift.median.exp()), interval }
+    }
+
+    /// The interval of the mean shift, widened if need be to hold the ratio that is shown.
+    fn bounds(&self, shift: Shift) -> [f64; 2] {
+        let margin = self.interval.at(shift.freedom) * shift.spread * shift.weight.sqrt();
+        [(shift.mean - margin).min(shift.median), (shift.mean + margin).max(shift.median)]
+    }
+}
+
+/// Zero and negative figures have no ratio, so only an exact match says anything.
+fn without_ratio(pair: &Pair) -> Judgement {
+    let is_same = pair.baseline.constant.is_some() && pair.baseline.constant == pair.other.constant;
+    let decision = if is_same { Decision::Same } else { Decision::Unclear };
+    Judgement { decision, ratio: None, interval: None }
+}
+
+/// The logarithm of a ratio, and its noise.
+#[derive(Clone, Copy)]
+struct Shift {
+    mean: f64,
+    median: f64,
+    /// The standard deviation of one round.
+    spread: f64,
+    /// The variance of `mean`, in units of one round's variance.
+    weight: f64,
+    freedom: f64,
+}
+
+impl Shift {
+    fn new(pair: &Pair, choose: fn(Evidence) -> Rounds) -> Option<Self> {
+        let (a, b) = (choose(pair.baseline.evidence?), choose(pair.other.evidence?));
+        let weight = a.count.recip() + b.count.recip();
+        let (variance, freedom) = match (a.count > 1.0, b.count > 1.0) {
+            // Welch's test, which does not take the two machines to be equally steady.
+            (true, true) => {
+                let (of_a, of_b) = (a.variance / a.count, b.variance / b.count);
+                let doubt = of_a.powi(2) / (a.count - 1.0) + of_b.powi(2) / (b.count - 1.0);
+                ((of_a + of_b) / weight, (of_a + of_b).powi(2) / doubt)
+            }
+            (false, false) => {
+                (a.variance.max(b.variance).max(ASSUMED_SPREAD.powi(2)), MAX_FREEDOM as f64)
+            }
+            _ => (a.variance.max(b.variance), a.count + b.count - 2.0),
+        };
+        let median = pair.other.median?.ln() - pair.baseline.median?.ln();
+        Some(Self { mean: b.mean - a.mean, median, spread: variance.sqrt(), weight, freedom })
+    }
+}
+
+/// Among hundreds of noisy figures, some have a few rounds that agree by luck. So a figure is not
+/// believed to be steadier than its kin, the figures of the same unit and about the same size.
+/// In return, its spread rests on more than its own rounds.
+fn shifts(pairs: &[Pair], choose: fn(Evidence) -> Rounds) -> Vec<Option<Shift>> {
+    struct Relative<'a> {
+        index: usize,
+        unit: &'a str,
+        size: f64,
+        shift: Shift,
+    }
+
+    let mut family = Vec::new();
+    for (index, pair) in pairs.iter().enumerate() {
+        if let (Some(size), Some(shift)) = (pair.baseline.median, Shift::new(pair, choose)) {
+            family.push(Relative { index, unit: &pair.baseline.unit, size, shift });
+        }
+    }
+    family.sort_by(|a, b| a.unit.cmp(b.unit).then(a.size.total_cmp(&b.size)));
+
+    let mut shifts = vec![None; pairs.len()];
+    for (place, &Relative { index, unit, size, shift }) in family.iter().enumerate() {
+        let near = place.saturating_sub(KIN_REACH)..family.len().min(place + KIN_REACH + 1);
+        let is_kin = |kin: &&Relative| kin.unit == unit && (0.5..=2.0).contains(&(kin.size / size));
+        let mut spreads: Vec<f64> =
+            family[near].iter().filter(is_kin).map(|kin| kin.shift.spread).collect();
+        spreads.sort_unstable_by(f64::total_cmp);
+        let others = spreads.len() - 1;
+        let spread = spreads[others / 2].clamp(shift.spread, shift.spread * MAX_BORROWED_SPREAD);
+        shifts[index] = Some(Shift { spread, freedom: shift.freedom + others as f64, ..shift });
+    }
+    shifts
+}

@@ -1,0 +1,212 @@
+//! Reports for spreadsheets: one table, whose `kind` column says what each row is.
+
+use cuprobe_record::compare::{Comparison, Ending, Fleet};
+use cuprobe_record::{Finding, Run, SURROUNDINGS, stats, text};
+
+use crate::terminal::plain;
+
+pub(crate) fn run(run: &Run) -> String {
+    let mut sheet = Sheet::new(
+        run.simulated,
+        &[
+            "verdict", "severity", "value", "unit", "low", "high", "limit", "better", "trials",
+            "params", "text",
+        ],
+    );
+    let finding = |sheet: &mut Sheet, scenario: &str, finding: &Finding| {
+        (sheet.row("finding", &run.label, scenario, &finding.id))
+            .text("verdict", &finding.verdict)
+            .text("severity", finding.severity)
+            .text("text", &finding.summary);
+    };
+    for fact in run.facts() {
+        sheet.row("machine", &run.label, "", &fact.name).text("text", fact.value);
+    }
+    run.surroundings.iter().for_each(|found| finding(&mut sheet, SURROUNDINGS, found));
+    for scenario in &run.scenarios {
+        let remarks: Vec<&str> =
+            scenario.reason.iter().chain(&scenario.caveats).map(String::as_str).collect();
+        (sheet.row("scenario", &run.label, &scenario.id, ""))
+            .text("verdict", scenario.status)
+            .text("text", remarks.join(" "));
+        scenario.findings.iter().for_each(|found| finding(&mut sheet, &scenario.id, found));
+        for figure in &scenario.measurements {
+            let (low, high) = stats::range(figure.round_medians()).unzip();
+            (sheet.row("figure", &run.label, &scenario.id, &figure.id))
+                .number("value", figure.median())
+                .text("unit", &figure.unit)
+                .number("low", low)
+                .number("high", high)
+                .number("limit", figure.limit)
+                .text("better", figure.better)
+                .text("params", text::params(&figure.params));
+        }
+        for event in &scenario.observations {
+            (sheet.row("event", &run.label, &scenario.id, &event.id))
+                .text("value", event.total().hits)
+                .text("trials", event.total().trials)
+                .text("params", text::params(&event.params))
+                .text("text", event.detail.as_deref().unwrap_or_default());
+        }
+    }
+    sheet.finish()
+}
+
+pub(crate) fn comparison(comparison: &Comparison) -> String {
+    let mut sheet = Sheet::new(
+        comparison.simulated,
+        &["baseline", "value", "unit", "ratio", "low", "high", "decision"],
+    );
+    let ending = |ending: Option<&Ending>| {
+        ending.map_or("missing".to_owned(), |e| format!("{} (revision {})", e.status, e.revision))
+    };
+    let verdict = |found: Option<&Finding>| found.map(|f| f.verdict.clone()).unwrap_or_default();
+    for (index, run) in comparison.runs.iter().enumerate().skip(1) {
+        let mut pair = |kind, scenario, id, [baseline, value]: [String; 2]| {
+            let decision = if baseline == value { "same" } else { "differs" };
+            (sheet.row(kind, &run.name, scenario, id))
+                .text("baseline", baseline)
+                .text("value", value)
+                .text("decision", decision);
+        };
+        for scenario in &comparison.scenarios {
+            if scenario.id != SURROUNDINGS {
+                pair(
+                    "scenario",
+                    scenario.id,
+                    "",
+                    [0, index].map(|run| ending(scenario.endings[run])),
+                );
+            }
+            for finding in &scenario.findings {
+                pair(
+                    "finding",
+                    scenario.id,
+                    finding.id,
+                    [0, index].map(|run| verdict(finding.answers[run])),
+                );
+            }
+        }
+        for fact in comparison.machines.iter().filter(|fact| fact.differs) {
+            pair(
+                "machine",
+                "",
+                fact.name,
+                [0, index].map(|run| fact.values[run].unwrap_or_default().to_owned()),
+            );
+        }
+    }
+    for change in &comparison.figures {
+        (sheet.row("figure", &comparison.runs[change.run].name, change.scenario, change.id))
+            .number("baseline", change.baseline)
+            .number("value", change.value)
+            .text("unit", change.unit)
+            .number("ratio", change.ratio)
+            .number("low", change.interval.map(|[low, _]| low))
+            .number("high", change.interval.map(|[_, high]| high))
+            .text("decision", change.decision);
+    }
+    sheet.finish()
+}
+
+pub(crate) fn fleet(fleet: &Fleet) -> String {
+    let mut sheet = Sheet::new(fleet.simulated, &["usual", "value", "unit", "ratio", "decision"]);
+    for group in &fleet.groups {
+        for suspect in &group.suspects {
+            for odd in &suspect.verdicts {
+                (sheet.row(
+                    "verdict",
+                    &suspect.name,
+                    odd.scenario,
+                    odd.finding.unwrap_or_default(),
+                ))
+                .text("usual", &odd.usual)
+                .text("value", &odd.verdict)
+                .text("decision", if odd.is_trouble { "bad" } else { "odd" });
+            }
+            for outlier in &suspect.outliers {
+                (sheet.row("figure", &suspect.name, outlier.scenario, outlier.id))
+                    .number("usual", Some(outlier.usual))
+                    .number("value", Some(outlier.value))
+                    .text("unit", outlier.unit)
+                    .number("ratio", Some(outlier.ratio))
+                    .text("decision", outlier.decision);
+            }
+            for difference in &suspect.differences {
+                (sheet.row("machine", &suspect.name, "", difference.name))
+                    .text("usual", difference.usual.unwrap_or_default())
+                    .text("value", difference.value.unwrap_or_default());
+            }
+        }
+        for split in &group.splits {
+            for (share, &run) in
+                split.shares.iter().flat_map(|s| s.runs.iter().map(move |run| (s, run)))
+            {
+                (sheet.row(
+                    "split",
+                    &fleet.runs[run].name,
+                    split.scenario,
+                    split.finding.unwrap_or_default(),
+                ))
+                .text("value", &share.verdict)
+                .text("decision", if share.is_trouble { "bad" } else { "split" });
+            }
+        }
+    }
+    sheet.finish()
+}
+
+/// A table filled by column name, since each kind of row uses only some of the columns.
+struct Sheet {
+    writer: csv::Writer<Vec<u8>>,
+    columns: Vec<&'static str>,
+    simulated: bool,
+    /// The row being filled. At first it is the header.
+    cells: Vec<String>,
+}
+
+impl Sheet {
+    fn new(simulated: bool, own_columns: &[&'static str]) -> Self {
+        let columns = [&["kind", "run", "scenario", "id"], own_columns, &["simulated"]].concat();
+        let cells = columns.iter().copied().map(String::from).collect();
+        Self { writer: csv::Writer::from_writer(Vec::new()), columns, simulated, cells }
+    }
+
+    fn row(&mut self, kind: &str, run: &str, scenario: &str, id: &str) -> &mut Self {
+        self.end_row();
+        // Rows get copied out of a sheet one by one, so each says whether it is a measurement.
+        let simulated = self.simulated;
+        self.text("kind", kind).text("run", run).text("scenario", scenario).text("id", id);
+        self.text("simulated", simulated)
+    }
+
+    /// An apostrophe keeps a spreadsheet from running text that begins like a formula.
+    fn text(&mut self, column: &str, text: impl ToString) -> &mut Self {
+        let text = plain(&text.to_string());
+        let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+        self.set(column, if is_formula { format!("'{text}") } else { text })
+    }
+
+    fn number(&mut self, column: &str, number: Option<f64>) -> &mut Self {
+        // Nine digits are more than any figure has, and fewer than arithmetic's noise needs.
+        let rounded = number.and_then(|number| format!("{number:.8e}").parse::<f64>().ok());
+        self.set(column, rounded.map(|number| number.to_string()).unwrap_or_default())
+    }
+
+    fn set(&mut self, column: &str, cell: String) -> &mut Self {
+        let index = self.columns.iter().position(|name| *name == column);
+        self.cells[index.expect("rows name only their sheet's columns")] = cell;
+        self
+    }
+
+    fn end_row(&mut self) {
+        self.writer.write_record(&self.cells).expect("memory can be written to");
+        self.cells.iter_mut().for_each(String::clear);
+    }
+
+    fn finish(mut self) -> String {
+        self.end_row();
+        let bytes = self.writer.into_inner().expect("memory can be written to");
+        String::from_utf8(bytes).expect("every cell is a string")
+    }
+}

@@ -1,0 +1,119 @@
+//! Reports as one page that needs no other file, no network and no script.
+
+mod blocks;
+mod curves;
+mod matrix;
+mod plot;
+mod timeline;
+
+use cuprobe_record::Run;
+use cuprobe_record::compare::{Comparison, Fleet};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::document::{Document, Table};
+use crate::terminal::plain;
+use crate::{Extent, content};
+
+/// The number of line colours in page.css.
+pub(crate) const COLOURS: usize = 8;
+
+/// Whatever a result file holds, the page can load nothing and run nothing.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+
+/// The runs that are drawn, each with its name.
+type Charted<'a> = [(&'a str, &'a Run)];
+
+/// A part of the page, which is left out when it has no body.
+struct Section {
+    title: &'static str,
+    body: Markup,
+}
+
+pub(crate) fn run(run: &Run) -> String {
+    let mut sections = vec![Section { title: "Verdicts", body: grid(content::run::verdicts(run)) }];
+    sections.extend(charts(&[(&run.label, run)]));
+    sections.push(Section { title: "Detail", body: blocks::folded(&content::run::detail(run)) });
+    page(&run.label, run.simulated, &content::run::summary(run), sections)
+}
+
+pub(crate) fn comparison(
+    comparison: &Comparison,
+    charted: &[(&str, Run)],
+    extent: Extent,
+) -> String {
+    let machines = content::comparison::machines(comparison, comparison.machines.iter());
+    let mut sections = vec![
+        Section { title: "Verdicts", body: grid(content::comparison::verdict_grid(comparison)) },
+        Section { title: "Machines", body: grid(machines) },
+    ];
+    sections.extend(charts(&charted.iter().map(|(name, run)| (*name, run)).collect::<Vec<_>>()));
+    let figures = content::comparison::every_figure(comparison, COLOURS - 1);
+    sections.push(Section { title: "Every figure", body: blocks::folded(&figures) });
+    let title = match comparison.runs.as_slice() {
+        [baseline, other] => format!("{} against {}", other.name, baseline.name),
+        runs => format!("{} runs", runs.len()),
+    };
+    page(&title, comparison.simulated, &content::comparison::report(comparison, extent), sections)
+}
+
+pub(crate) fn fleet(fleet: &Fleet, extent: Extent) -> String {
+    page("fleet", fleet.simulated, &content::fleet::report(fleet, extent), Vec::new())
+}
+
+fn charts(runs: &Charted) -> [Section; 4] {
+    [
+        Section { title: "Timelines", body: timeline::all(runs) },
+        Section { title: "Against size", body: curves::all(runs, curves::Axis::Bytes) },
+        Section { title: "Async copies", body: matrix::all(runs) },
+        Section { title: "Against threads", body: curves::all(runs, curves::Axis::Threads) },
+    ]
+}
+
+fn grid(table: Table) -> Markup {
+    html! { @if !table.rows.is_empty() { .grid { (blocks::table(&table)) } } }
+}
+
+/// The caption of a chart. A chart gets cut out and posted alone, so it says if it is simulated.
+fn caption(title: &str, subtitle: &str, run: &Run) -> Markup {
+    html! {
+        figcaption {
+            (plain(title))
+            small { (plain(subtitle)) @if run.simulated { " " b.warning { "simulated" } } }
+        }
+    }
+}
+
+fn page(title: &str, simulated: bool, lead: &Document, mut sections: Vec<Section>) -> String {
+    sections.retain(|section| !section.body.0.is_empty());
+    let anchor = |section: &Section| section.title.to_lowercase().replace(' ', "-");
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "cuprobe: " (plain(title)) @if simulated { " (simulated)" } }
+                link rel="icon" href="data:,";
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                header {
+                    h1 { span.quiet { "cuprobe " } (plain(title)) }
+                    nav {
+                        @for section in &sections {
+                            a href={ "#" (anchor(section)) } { (section.title) }
+                        }
+                    }
+                }
+                main {
+                    section #summary { (blocks::all(&lead.blocks)) }
+                    @for section in &sections {
+                        section id=(anchor(section)) { h2 { (section.title) } (section.body) }
+                    }
+                }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}
