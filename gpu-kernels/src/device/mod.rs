@@ -6,6 +6,8 @@
 pub mod atomic;
 pub mod matrix;
 pub mod timer;
+#[cfg(feature = "tour")]
+pub mod tour;
 pub mod vector;
 pub mod warp;
 mod word;

@@ -22,6 +22,8 @@ const DEPTH: u32 = 8;
 const PATCHES_DOWN: usize = 2;
 const PATCHES_ACROSS: usize = 4;
 
+const _: () = assert!(DEPTH == 8 && 4 * PATCHES_DOWN == 8, "change the ranges in seq! to match");
+
 /// How a warp's lanes are laid over its part of the tile.
 const LANES_DOWN: u32 = 8;
 const LANES_ACROSS: u32 = warp::SIZE / LANES_DOWN;
@@ -119,11 +121,18 @@ impl Tile {
             }
 
             seq!(ROW in 0..8 {
-                let row = self.top + patch_row(ROW / 4) + ROW % 4;
-                for (across, values) in sums[ROW].into_iter().enumerate() {
-                    self.c.store::<WHOLE>(row, self.left + patch_col(across), values);
-                }
+                self.store_row::<WHOLE>(ROW, sums[ROW]);
             });
+        }
+    }
+
+    /// Writes one of this thread's rows to `c`.
+    #[inline(always)]
+    unsafe fn store_row<const WHOLE: bool>(&self, index: usize, sums: [[f32; 4]; PATCHES_ACROSS]) {
+        let row = self.top + patch_row(index / 4) + index as u32 % 4;
+        for (across, values) in sums.into_iter().enumerate() {
+            // SAFETY: the patch is in the tile, and is this thread's alone.
+            unsafe { self.c.store::<WHOLE>(row, self.left + patch_col(across), values) };
         }
     }
 
