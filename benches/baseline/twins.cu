@@ -39,6 +39,7 @@ __device__ void map(float* out, size_t n, Operation operation, Inputs... inputs)
     }
 #pragma unroll 1
     for (size_t i = first; i < n; ++i) {
+        // cppcheck-suppress [constStatement, redundantAssignment] ; it misreads the expansion
         out[i] = operation(inputs[i]...);
     }
 }
@@ -160,7 +161,8 @@ extern "C" __global__ void dot(float* __restrict__ partials, const float* __rest
     }
     __syncthreads();
     if (warp == 0) {
-        sum = sum_over_warp(lane < kDotThreads / kWarp ? warp_sums[lane] : 0.0F);
+        static_assert(kDotThreads / kWarp == kWarp, "each lane reads the sum of one warp");
+        sum = sum_over_warp(warp_sums[lane]);
         if (lane == 0) {
             partials[blockIdx.x] = sum;
         }
