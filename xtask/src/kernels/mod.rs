@@ -1,21 +1,45 @@
 //! `cargo xtask kernels`: compiles the kernels to PTX.
 
+mod rust_cuda;
 mod rustc;
 mod stamp;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use pico_args::Arguments;
 
+use crate::usage::{self, BadUsage};
 use crate::workspace::Workspace;
 
-pub(crate) use rustc::device_cargo;
+pub(crate) use rustc::{compile, device_cargo};
 
 /// The committed PTX, which the binary embeds.
 pub(crate) const PTX: &str = "gpu-kernels/kernels.ptx";
 
-pub(crate) fn run(workspace: &Workspace, mut arguments: pico_args::Arguments) -> Result<()> {
-    if arguments.contains("--check") { check(workspace) } else { build(workspace) }
+/// The functions that PTX may call without defining.
+const DRIVER_FUNCTIONS: [&str; 4] = [" vprintf", " malloc", " free", " __assertfail"];
+
+pub(crate) fn run(workspace: &Workspace, mut arguments: Arguments) -> Result<()> {
+    let only_check = arguments.contains("--check");
+    let compiler: Option<String> = arguments.opt_value_from_str("--compiler")?;
+    usage::finish(arguments)?;
+    match (compiler.as_deref().unwrap_or("rustc"), only_check) {
+        ("rustc", true) => check(workspace),
+        ("rustc", false) => build(workspace),
+        ("rust-cuda", false) => {
+            let path = workspace.target.join("rust-cuda/kernels.ptx");
+            save(workspace, &rust_cuda::compile(workspace)?, &path)?;
+            eprintln!("Run it with `cargo xtask bench kernels --ptx {}`", path.display());
+            Ok(())
+        }
+        ("rust-cuda", true) => {
+            bail!(BadUsage("--check is for the committed PTX, which comes from rustc".into()))
+        }
+        (other, _) => {
+            bail!(BadUsage(format!("the compilers are rustc and rust-cuda, not {other:?}")))
+        }
+    }
 }
 
 /// Fails unless the committed PTX was compiled from the sources as they are now.
@@ -38,20 +62,23 @@ fn is_current(workspace: &Workspace) -> Result<bool> {
 }
 
 fn build(workspace: &Workspace) -> Result<()> {
-    let compiled = rustc::compile(workspace)?;
-    save(workspace, &compiled, &workspace.root.join(PTX))
+    save(workspace, &compile(workspace, "")?, &workspace.root.join(PTX))
 }
 
 /// What a compiler made of the kernels.
-struct Compiled {
+pub(crate) struct Compiled {
     /// The compiler's name and version.
     compiler: String,
-    code: String,
+    pub(crate) code: String,
 }
 
 fn save(workspace: &Workspace, compiled: &Compiled, path: &Path) -> Result<()> {
     // Nothing links this PTX, so the driver would refuse the whole module for one such call.
-    if let Some(line) = compiled.code.lines().find(|line| line.starts_with(".extern .func")) {
+    let is_unresolved = |line: &&str| {
+        line.starts_with(".extern .func")
+            && !DRIVER_FUNCTIONS.iter().any(|name| line.ends_with(name))
+    };
+    if let Some(line) = compiled.code.lines().find(is_unresolved) {
         bail!(
             "a kernel calls a function that does not exist on the GPU:\n  {line}\n\
              128-bit division and slice comparison are the usual causes; write them out by hand."
@@ -63,7 +90,7 @@ fn save(workspace: &Workspace, compiled: &Compiled, path: &Path) -> Result<()> {
     let text = stamp::apply(&compiled.code, &compiled.compiler, &stamp::sources(&workspace.root)?);
     // Rewriting the same text would make Cargo rebuild everything that embeds it.
     if std::fs::read_to_string(path).ok().as_ref() != Some(&text) {
-        std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        workspace.shell()?.write_file(path, text)?;
     }
     eprintln!("{entries} kernels in {} ({})", path.display(), compiled.compiler);
     Ok(())

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use super::Compiled;
-use crate::rust_source;
+use crate::toolchain::{self, Toolchain};
 use crate::workspace::Workspace;
 
 /// The flags that decide what code comes out, and so are part of the fingerprint.
@@ -24,14 +24,15 @@ const PROFILE: [(&str, &str); 4] = [
     ("CARGO_PROFILE_RELEASE_DEBUG", "false"),
 ];
 
-pub(super) fn compile(workspace: &Workspace) -> Result<Compiled> {
+/// Compiles the kernels crate with these Cargo features.
+pub(crate) fn compile(workspace: &Workspace, features: &str) -> Result<Compiled> {
     let sh = workspace.shell()?;
     eprintln!("Compiling the kernels to PTX");
     // A new path each time makes Cargo run rustc, so the file is never left from another build.
     let directory = sh.create_temp_dir()?;
     let output = directory.path().join("kernels.ptx");
     device_cargo(workspace, &sh, "rustc")?
-        .args(["--quiet", "--crate-type=staticlib", "--"])
+        .args(["--quiet", "--features", features, "--crate-type=staticlib", "--"])
         // The host build shows the kernels' warnings; this would add only that `ptx70` is unstable.
         .arg("--allow=warnings")
         .arg(format!("--emit=asm={}", output.display()))
@@ -40,8 +41,7 @@ pub(super) fn compile(workspace: &Workspace) -> Result<Compiled> {
         .ok()
         .context("the kernels do not compile for the GPU; see the errors above")?;
 
-    let version = cmd!(sh, "rustc --version").read()?;
-    let compiler = version.split(' ').take(2).collect::<Vec<_>>().join(" ");
+    let compiler = format!("rustc {}", Toolchain::current(&sh)?.version);
     Ok(Compiled { compiler, code: sh.read_file(output)? })
 }
 
@@ -51,14 +51,12 @@ pub(crate) fn device_cargo<'a>(
     sh: &'a Shell,
     verb: &str,
 ) -> Result<Cmd<'a>> {
-    let library = rust_source::find_or_fetch(workspace)?;
     let target = workspace.target.join("kernels");
-    Ok(cmd!(sh, "cargo {verb} --package cuprobe-kernels --lib --release --target-dir {target}")
-        .args(["--target=nvptx64-nvidia-cuda", "-Zbuild-std=core"])
-        // The kernel ABI and building `core` are unstable; the pinned toolchain keeps them still.
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+    let cargo = cmd!(sh, "cargo {verb} --package cuprobe-kernels --lib --release")
+        .args(["--target=nvptx64-nvidia-cuda", "--target-dir"])
+        .arg(target)
         // This form outranks any flags that the user has set for the host.
         .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"))
-        .envs(PROFILE))
+        .envs(PROFILE);
+    toolchain::building_std(workspace, cargo, "core")
 }

@@ -1,0 +1,62 @@
+//! `cargo xtask bench`: builds what a run needs, then becomes `cuprobe bench`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::toolkit::Toolkit;
+use crate::workspace::Workspace;
+use crate::{bindings, kernels, product, usage};
+
+pub(crate) fn run(workspace: &Workspace, mut arguments: Vec<OsString>) -> Result<()> {
+    let fault = take_simulated(&mut arguments);
+    kernels::refresh(workspace)?;
+    let mut cuprobe = product::command(workspace)?;
+
+    if let Some(fault) = fault {
+        cuprobe.env("CUPROBE_DRIVER", product::simulator(workspace, &product::profile())?);
+        match fault.as_str() {
+            "" => cuprobe.env_remove("CUPROBE_SIMULATE"),
+            fault => cuprobe.env("CUPROBE_SIMULATE", fault),
+        };
+    } else if !usage::is_asked_for(&arguments)
+        && let Some(toolkit) = Toolkit::find()
+        && let Err(error) = bindings::build(workspace, &toolkit, &product::profile())
+    {
+        eprintln!("warning: bindings/overhead will be skipped: {error:#}");
+    }
+    product::become_process(cuprobe.arg("bench").args(arguments))
+}
+
+/// Removes `--simulated[=FAULT]` and returns the fault, which is empty for a healthy simulator.
+fn take_simulated(arguments: &mut Vec<OsString>) -> Option<String> {
+    let mut chosen = None;
+    arguments.retain(|argument| {
+        let fault = match argument.to_str() {
+            Some("--simulated") => Some(""),
+            other => other.and_then(|text| text.strip_prefix("--simulated=")),
+        };
+        chosen = fault.map(str::to_owned).or(chosen.take());
+        fault.is_none()
+    });
+    chosen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_simulated_flag_is_taken() {
+        for (given, fault, left) in [
+            ("memcpy --quick", None, "memcpy --quick"),
+            ("--simulated memcpy", Some(""), "memcpy"),
+            ("memcpy --simulated=crash --quick", Some("crash"), "memcpy --quick"),
+            ("--simulated-typo", None, "--simulated-typo"),
+        ] {
+            let mut arguments = given.split(' ').map(OsString::from).collect();
+            assert_eq!(take_simulated(&mut arguments).as_deref(), fault, "{given}");
+            assert_eq!(arguments, left.split(' ').collect::<Vec<_>>(), "{given}");
+        }
+    }
+}

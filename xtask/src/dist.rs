@@ -1,0 +1,102 @@
+//! `cargo xtask dist`: the archive that runs on a machine with only an NVIDIA driver.
+
+use std::env::{self, consts};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use flate2::{Compression, write::GzEncoder};
+use pico_args::Arguments;
+use xshell::cmd;
+
+use crate::toolchain::Toolchain;
+use crate::workspace::{Workspace, files_under};
+use crate::{kernels, product, usage};
+
+/// The files and folders of the checkout that go along with the binary.
+const CONTENTS: [&str; 6] =
+    ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs", "contrib", "results"];
+
+/// Each shell, and the name under which it looks for completions.
+const COMPLETIONS: [(&str, &str); 4] = [
+    ("bash", "cuprobe.bash"),
+    ("zsh", "_cuprobe"),
+    ("fish", "cuprobe.fish"),
+    ("powershell", "_cuprobe.ps1"),
+];
+
+pub(crate) fn run(workspace: &Workspace, arguments: Arguments) -> Result<()> {
+    usage::finish(arguments)?;
+    println!("{}", build(workspace)?.display());
+    Ok(())
+}
+
+/// Makes the archive, which holds one folder of its own name, and returns its path.
+pub(crate) fn build(workspace: &Workspace) -> Result<PathBuf> {
+    kernels::check(workspace)?;
+    let sh = workspace.shell()?;
+    let program = format!("cuprobe{}", consts::EXE_SUFFIX);
+    let binary = build_binary(workspace, &program)?;
+    let name = format!("cuprobe-{}-{}-{}", env!("CARGO_PKG_VERSION"), consts::ARCH, consts::OS);
+
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::best()));
+    let mut add = |path: &Path, mode, contents: &[u8]| {
+        // A fresh header has no owner, so the archive says nothing of who built it.
+        let mut header = tar::Header::new_gnu();
+        header.set_size(contents.len() as u64);
+        header.set_mode(mode);
+        header.set_mtime(std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()));
+        archive.append_data(&mut header, Path::new(&name).join(path), contents)
+    };
+    add(Path::new(&program), 0o755, &sh.read_binary_file(&binary)?)?;
+    for (shell, file) in COMPLETIONS {
+        let script = cmd!(sh, "{binary} completions {shell}").output()?.stdout;
+        add(&Path::new("completions").join(file), 0o644, &script)?;
+    }
+    for item in CONTENTS {
+        for file in files_under(&workspace.root.join(item))? {
+            let contents = sh.read_binary_file(&file)?;
+            let mode = if contents.starts_with(b"#!") { 0o755 } else { 0o644 };
+            add(file.strip_prefix(&workspace.root)?, mode, &contents)?;
+        }
+    }
+
+    let path = workspace.target.join("dist").join(format!("{name}.tar.gz"));
+    sh.write_file(&path, archive.into_inner()?.finish()?)?;
+    Ok(path)
+}
+
+/// A release build whose panic messages name no folder of this machine.
+fn build_binary(workspace: &Workspace, program: &str) -> Result<PathBuf> {
+    let sh = workspace.shell()?;
+    let cargo_home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")))
+        .context("cannot tell where Cargo's home is; set CARGO_HOME")?;
+    let sysroot = Toolchain::current(&sh)?.sysroot;
+    // A registry's folder is named for its host, which may be a private mirror.
+    let registries = sh.read_dir(cargo_home.join("registry/src")).unwrap_or_default();
+    // Of several prefixes that match, rustc takes the last.
+    let mut private = vec![(&workspace.root, "cuprobe"), (&workspace.target, "target")];
+    private.extend([(&cargo_home, "cargo"), (&sysroot, "rust")]);
+    private.extend(registries.iter().map(|registry| (registry, "crates")));
+    let flags: Vec<_> = private
+        .iter()
+        .map(|(folder, public)| format!("--remap-path-prefix={}={public}", folder.display()))
+        .collect();
+
+    // Other flags would make Cargo rebuild the ordinary release build after each archive.
+    let target = workspace.target.join("dist/build");
+    let build = cmd!(sh, "cargo build --package cuprobe --release --locked --target-dir {target}");
+    let binary =
+        product::artefact(build.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")), program)?;
+
+    let bytes = sh.read_binary_file(&binary)?;
+    let text = String::from_utf8_lossy(&bytes);
+    for (folder, _) in private {
+        // A top-level folder such as /src is also part of many innocent paths.
+        let telling = folder.components().count() > 2;
+        let prefix = folder.join("").display().to_string();
+        ensure!(!(telling && text.contains(&prefix)), "{program} still contains the path {prefix}");
+    }
+    Ok(binary)
+}

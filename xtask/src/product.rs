@@ -1,0 +1,69 @@
+//! Building the product's packages, and handing this process over to the binary.
+
+use std::env::{self, consts};
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xshell::{Cmd, cmd};
+
+use crate::workspace::Workspace;
+
+/// The Cargo profile of everything that the forwarded verbs build.
+pub(crate) fn profile() -> String {
+    env::var("CUPROBE_PROFILE").unwrap_or_else(|_| "release".to_owned())
+}
+
+/// Builds `cuprobe`, and prepares to run it in the user's directory with the checkout's results.
+pub(crate) fn command(workspace: &Workspace) -> Result<Command> {
+    let binary =
+        build(workspace, "cuprobe", &profile(), &format!("cuprobe{}", consts::EXE_SUFFIX))?;
+    let mut command = Command::new(binary);
+    if env::var_os("CUPROBE_RESULTS").is_none() {
+        command.env("CUPROBE_RESULTS", workspace.root.join("results"));
+    }
+    Ok(command)
+}
+
+/// Builds the library that stands in for the driver.
+pub(crate) fn simulator(workspace: &Workspace, profile: &str) -> Result<PathBuf> {
+    let library = format!("{}cuprobe_simulator{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
+    build(workspace, "cuprobe-simulator", profile, &library)
+}
+
+fn build(workspace: &Workspace, package: &str, profile: &str, file_name: &str) -> Result<PathBuf> {
+    let sh = workspace.shell()?;
+    artefact(cmd!(sh, "cargo build --package {package} --profile {profile}"), file_name)
+}
+
+/// Runs a `cargo build`, with its progress on the terminal, and says where it put `file_name`.
+pub(crate) fn artefact(build: Cmd, file_name: &str) -> Result<PathBuf> {
+    let messages = build
+        .arg("--message-format=json-render-diagnostics")
+        .read()
+        .ok()
+        .with_context(|| format!("{file_name} did not build; see the errors above"))?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter_map(|message| {
+            serde_json::from_value::<Vec<PathBuf>>(message["filenames"].clone()).ok()
+        })
+        .flatten()
+        .find(|path| path.ends_with(file_name))
+        .with_context(|| format!("Cargo did not say where it put {file_name}"))
+}
+
+/// Ends this process as `command` ends, and leaves Ctrl-C to it. Returns only if it cannot start.
+pub(crate) fn become_process(command: &mut Command) -> Result<()> {
+    let error = cfg_select! {
+        unix => std::os::unix::process::CommandExt::exec(command),
+        // The console sends Ctrl-C to the child as well, which saves its results by itself.
+        _ => match command.status() {
+            Ok(status) => std::process::exit(status.code().unwrap_or(1)),
+            Err(error) => error,
+        },
+    };
+    Err(error).with_context(|| format!("cannot start {}", command.get_program().display()))
+}

@@ -1,0 +1,63 @@
+//! The checks that need a CUDA toolkit or read CUDA C++. None needs a GPU.
+
+use anyhow::{Result, bail, ensure};
+use xshell::cmd;
+
+use super::rust::DENY_WARNINGS;
+use super::{Skipped, need};
+use crate::baseline::{self, HOST_LOOPS, TWINS};
+use crate::kernels::{self, PTX};
+use crate::toolkit::{self, Toolkit};
+use crate::workspace::Workspace;
+
+fn need_toolkit() -> Result<Toolkit> {
+    Ok(Toolkit::find().ok_or_else(|| Skipped(toolkit::MISSING.to_owned()))?)
+}
+
+/// The driver compiles the PTX as one module, so one bad instruction would stop every scenario.
+pub(super) fn ptxas(workspace: &Workspace) -> Result<()> {
+    let (sh, ptxas) = (workspace.shell()?, need_toolkit()?.program("ptxas"));
+    let scratch = sh.create_temp_dir()?;
+    let cubin = scratch.path().join("kernels.cubin");
+    // The oldest architecture that every toolkit knows, and the one that the kernels are tuned on.
+    for flags in [&["-arch=sm_75"][..], &["-arch=sm_90", "--warn-on-spills"]] {
+        cmd!(sh, "{ptxas} --warning-as-error {flags...} {PTX} -o {cubin}").run()?;
+    }
+
+    let tour = scratch.path().join("tour.ptx");
+    sh.write_file(&tour, kernels::compile(workspace, "tour")?.code)?;
+    Ok(cmd!(sh, "{ptxas} -arch=sm_75 --entry=tour {tour} -o {cubin}").run()?)
+}
+
+pub(super) fn nvcc(workspace: &Workspace) -> Result<()> {
+    let host =
+        if cfg!(windows) { "-Xcompiler=/W4,/WX" } else { "-Xcompiler=-Wall,-Wextra,-Werror" };
+    let flags = ["--Werror=all-warnings", "-Wno-deprecated-gpu-targets", host];
+    baseline::build(workspace, &need_toolkit()?, &flags).map(drop)
+}
+
+pub(super) fn cppcheck(workspace: &Workspace) -> Result<()> {
+    let (sh, cppcheck) = (workspace.shell()?, need("cppcheck")?);
+    let findings = cmd!(sh, "{cppcheck} --quiet --inline-suppr --language=c++ --std=c++17 {TWINS} {HOST_LOOPS}")
+        .arg("--enable=warning,style,performance,portability")
+        .args(
+            ["__global__", "__device__", "__shared__", "__restrict__"]
+                .map(|word| format!("-D{word}=")),
+        )
+        .read_stderr()?;
+    ensure!(findings.is_empty(), "cppcheck has findings\n{findings}");
+    Ok(())
+}
+
+pub(super) fn bindings(workspace: &Workspace) -> Result<()> {
+    let toolkit = need_toolkit()?;
+    if let Some(library) = crate::bindings::missing_library(&toolkit) {
+        bail!(Skipped(format!("the CUDA toolkit has no {library} library")));
+    }
+    let sh = crate::bindings::shell(workspace, &toolkit)?;
+    // Away from `cuprobe`, whose tests would otherwise find the program beside it.
+    sh.set_var("CARGO_TARGET_DIR", workspace.target.join("checks/bindings"));
+    cmd!(sh, "cargo clippy --all-targets --locked {DENY_WARNINGS...}").run()?;
+    cmd!(sh, "cargo build --locked").run()?;
+    Ok(())
+}

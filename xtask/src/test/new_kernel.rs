@@ -1,0 +1,97 @@
+//! Makes kernels with `new-kernel` in a copy of the checkout, runs them, and then breaks them.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use super::scratch;
+use crate::new_kernel::KERNELS;
+use crate::workspace::Workspace;
+
+/// The line of the template that each mistake replaces.
+const CORRECT: &str = "*out.add(i) = a.mul_add(b, a);";
+
+struct Mistake {
+    kernel: &'static str,
+    line: &'static str,
+    /// The status that its scenario must get, and words that the reason must have.
+    status: &'static str,
+    reason: &'static str,
+}
+
+const MISTAKES: [Mistake; 3] = [
+    Mistake {
+        kernel: "trial_arithmetic",
+        line: "*out.add(i) = a.mul_add(b, if i < 77 { a } else { a + 1.0 });",
+        status: "failed",
+        reason: "element 77 ",
+    },
+    Mistake {
+        kernel: "trial_panic",
+        line: "assert!(i != 77); *out.add(i) = a.mul_add(b, a);",
+        status: "failed",
+        reason: "",
+    },
+    Mistake {
+        kernel: "trial_address",
+        line: "(4 as *mut f32).add(i).write_volatile(a.mul_add(b, a));",
+        status: "crashed",
+        reason: "",
+    },
+];
+
+/// This one is never broken, and runs after those that are.
+const BYSTANDER: &str = "trial_sound";
+
+pub(super) fn check(workspace: &Workspace) -> Result<()> {
+    let sh = scratch::copy_of(workspace)?;
+    let kernels = || MISTAKES.iter().map(|mistake| mistake.kernel).chain([BYSTANDER]);
+    for kernel in kernels() {
+        cmd!(sh, "cargo xtask new-kernel {kernel}").read()?;
+    }
+    cmd!(sh, "cargo fmt --check --package cuprobe-kernels --package cuprobe-scenarios").run()?;
+
+    let sound = bench(&sh, "sound", 0)?;
+    for kernel in kernels() {
+        let measurements = &expect(&sound, kernel, "ran", "")?["measurements"];
+        let units = [&measurements[0]["unit"], &measurements[1]["unit"]];
+        ensure!(units == ["GB/s", "GFLOP/s"], "{kernel} was measured in {units:?}");
+    }
+
+    for Mistake { kernel, line, .. } in MISTAKES {
+        let file = format!("{KERNELS}/{kernel}.rs");
+        sh.write_file(&file, sh.read_file(&file)?.replace(CORRECT, line))?;
+    }
+    let broken = bench(&sh, "broken", 1)?;
+    for Mistake { kernel, status, reason, .. } in MISTAKES {
+        expect(&broken, kernel, status, reason)?;
+    }
+    expect(&broken, BYSTANDER, "ran", "")?;
+
+    let compared = cmd!(sh, "cargo xtask compare sound.json broken.json --format csv").read()?;
+    ensure!(compared.contains(&id(BYSTANDER)), "compare leaves the new kernel out\n{compared}");
+    Ok(())
+}
+
+fn id(kernel: &str) -> String {
+    format!("kernels/{}", kernel.replace('_', "-"))
+}
+
+/// Runs the new kernels over the simulator, and returns the result file.
+fn bench(sh: &Shell, label: &str, exit_status: i32) -> Result<Value> {
+    let bench = cmd!(sh, "cargo xtask bench kernels/trial- --simulated --quick --label {label}");
+    let file = format!("{label}.json");
+    let status = std::process::Command::from(bench.args(["--out", &file])).status()?;
+    ensure!(status.code() == Some(exit_status), "the {label} kernels ended with {status}");
+    Ok(serde_json::from_str(&sh.read_file(file)?)?)
+}
+
+fn expect<'a>(run: &'a Value, kernel: &str, status: &str, reason: &str) -> Result<&'a Value> {
+    let mut scenarios = run["scenarios"].as_array().into_iter().flatten();
+    let scenario = scenarios
+        .find(|scenario| scenario["id"] == id(kernel))
+        .with_context(|| format!("{kernel} is not in the result"))?;
+    let (found, why) = (&scenario["status"], scenario["reason"].as_str().unwrap_or_default());
+    ensure!(found == status && why.contains(reason), "{kernel} is {found}, not {status}: {why}");
+    Ok(scenario)
+}

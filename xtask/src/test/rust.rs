@@ -1,0 +1,87 @@
+//! The checks that need only Rust.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use xshell::cmd;
+
+use super::Skipped;
+use crate::workspace::Workspace;
+use crate::{kernels, toolchain};
+
+pub(super) const DENY_WARNINGS: [&str; 2] = ["--", "--deny=warnings"];
+
+const OTHER_WORKSPACES: [&str; 3] =
+    ["crates/bindings", "gpu-kernels/rust-cuda/builder", "gpu-kernels/rust-cuda/device"];
+
+const PLATFORMS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-unknown-linux-gnu"];
+
+pub(super) fn format(workspace: &Workspace) -> Result<()> {
+    let sh = workspace.shell()?;
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    for folder in OTHER_WORKSPACES {
+        cmd!(sh, "cargo fmt --check --manifest-path {folder}/Cargo.toml").run()?;
+    }
+    Ok(())
+}
+
+pub(super) fn clippy(workspace: &Workspace) -> Result<()> {
+    let sh = workspace.shell()?;
+    Ok(cmd!(sh, "cargo clippy --workspace --all-targets --locked {DENY_WARNINGS...}").run()?)
+}
+
+pub(super) fn device(workspace: &Workspace) -> Result<()> {
+    let sh = workspace.shell()?;
+    Ok(kernels::device_cargo(workspace, &sh, "clippy")?
+        .arg("--features=tour")
+        .args(DENY_WARNINGS)
+        .run()?)
+}
+
+pub(super) fn cuda_std(workspace: &Workspace) -> Result<()> {
+    let sh = workspace.shell()?;
+    let build =
+        cmd!(sh, "cargo clippy --package cuprobe-kernels --features cuda-std,tour --locked");
+    Ok(build.args(DENY_WARNINGS).run()?)
+}
+
+/// A test that lacks a program passes, after printing `skipped:` and why.
+pub(super) fn tests(workspace: &Workspace) -> Result<()> {
+    let sh = workspace.shell()?;
+    // Building first keeps the progress on the terminal, since the run itself is captured.
+    cmd!(sh, "cargo test --workspace --locked --no-run").run()?;
+    let output = cmd!(sh, "cargo test --workspace --locked --no-fail-fast -- --show-output")
+        .ignore_status()
+        .output()?;
+    let (stdout, stderr) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    ensure!(output.status.success(), "some tests failed\n{stdout}\n{stderr}");
+
+    let passed = stdout.lines().filter(|line| line.ends_with("... ok")).count();
+    eprintln!("{passed} tests passed");
+    let mut reasons: Vec<_> = stdout
+        .lines()
+        .chain(stderr.lines())
+        .filter_map(|line| line.strip_prefix("skipped: "))
+        .collect();
+    reasons.dedup();
+    if !reasons.is_empty() {
+        bail!(Skipped(format!("the rest passed, but {}", reasons.join("; "))));
+    }
+    Ok(())
+}
+
+pub(super) fn platforms(workspace: &Workspace) -> Result<()> {
+    let sh = workspace.shell()?;
+    for platform in PLATFORMS {
+        let mut check = cmd!(sh, "cargo check --workspace --locked --target {platform}");
+        let library = cmd!(sh, "rustc --print target-libdir --target {platform}").read()?;
+        if !Path::new(&library).is_dir() {
+            let target = workspace.target.join("checks/platforms");
+            check =
+                toolchain::building_std(workspace, check, "std")?.arg("--target-dir").arg(target);
+        }
+        check.run()?;
+    }
+    Ok(())
+}

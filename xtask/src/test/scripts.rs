@@ -1,0 +1,28 @@
+//! The checks of the shell scripts.
+
+use anyhow::{Result, ensure};
+use xshell::cmd;
+
+use super::need;
+use crate::workspace::{Workspace, files_under};
+
+pub(super) fn shellcheck(workspace: &Workspace) -> Result<()> {
+    let (sh, shellcheck) = (workspace.shell()?, need("shellcheck")?);
+    let mut scripts = Vec::new();
+    for folder in [".ci", "contrib"] {
+        for file in files_under(&workspace.root.join(folder))? {
+            let first_line = sh.read_file(&file)?.lines().next().unwrap_or_default().to_owned();
+            if first_line.starts_with("#!") && first_line.ends_with("sh") {
+                scripts.push(file);
+            }
+        }
+    }
+    ensure!(!scripts.is_empty(), "no shell script was found to check");
+    Ok(cmd!(sh, "{shellcheck} {scripts...}").run()?)
+}
+
+pub(super) fn slurm(workspace: &Workspace) -> Result<()> {
+    let sh = workspace.shell()?;
+    need("slurmctld")?;
+    Ok(cmd!(sh, ".ci/slurm").run()?)
+}

@@ -1,0 +1,47 @@
+//! Finding a CUDA toolkit. Only the comparisons with C++, other bindings and rust-cuda need one.
+
+use std::env::{self, consts};
+use std::path::PathBuf;
+
+/// What to tell someone who has none.
+pub(crate) const MISSING: &str =
+    "no CUDA toolkit was found; put its nvcc on PATH, or set CUDA_PATH to its folder";
+
+pub(crate) struct Toolkit {
+    pub(crate) root: PathBuf,
+}
+
+impl Toolkit {
+    /// The first of these with an nvcc: the one that the user named, the one on PATH, the default.
+    pub(crate) fn find() -> Option<Self> {
+        let named = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT"].map(env::var_os);
+        let on_path =
+            which::which("nvcc").ok().and_then(|nvcc| Some(nvcc.parent()?.parent()?.into()));
+        (named.into_iter().flatten().map(PathBuf::from))
+            .chain(on_path)
+            .chain([PathBuf::from("/usr/local/cuda")])
+            .map(|root| Self { root })
+            .find(|toolkit| toolkit.program("nvcc").is_file())
+    }
+
+    pub(crate) fn program(&self, name: &str) -> PathBuf {
+        self.root.join("bin").join(format!("{name}{}", consts::EXE_SUFFIX))
+    }
+
+    /// The folder that holds what the linker needs for this library, in any of the usual layouts.
+    pub(crate) fn link_folder(&self, library: &str) -> Option<PathBuf> {
+        let file =
+            if cfg!(windows) { format!("{library}.lib") } else { format!("lib{library}.so") };
+        let arch = consts::ARCH;
+        let layouts = [
+            "lib64".to_owned(),
+            format!("targets/{arch}-linux/lib"),
+            "targets/sbsa-linux/lib".to_owned(),
+            format!("lib/{arch}-linux-gnu"),
+            "lib/x64".to_owned(),
+        ];
+        (layouts.iter().map(|layout| self.root.join(layout)))
+            .flat_map(|folder| [folder.join("stubs"), folder])
+            .find(|folder| folder.join(&file).is_file())
+    }
+}

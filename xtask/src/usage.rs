@@ -1,0 +1,63 @@
+//! The help text, and the error for a command line that does not follow it.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use pico_args::Arguments;
+
+const HELP: &str = "\
+Usage: cargo xtask VERB [ARGUMENTS]
+
+cuprobe's own verbs, which build it first (each has a --help):
+  bench [FILTER...]           run scenarios, after compiling any kernels that changed
+  bench --simulated[=FAULT]   the same without a GPU, over the simulator
+  list, explain, report, compare, completions, --version
+
+For working on cuprobe:
+  new-kernel NAME             write a working kernel and its scenario
+  kernels                     compile the kernels to PTX
+    --check                     only say whether the committed PTX is current
+    --compiler rustc|rust-cuda  rust-cuda's PTX goes under target/, for bench --ptx
+  baseline [BENCH ARGUMENTS]  race the CUDA C++ twins, which needs nvcc
+    --build-only                only compile them
+  dist                        make the archive that users download
+  test [CHECK...]             run every check, or those named
+    --list                      name the checks
+
+Environment:
+  CUDA_PATH                   the CUDA toolkit, if nvcc is not on PATH
+  CUPROBE_PROFILE             the Cargo profile of the forwarded verbs [default: release]
+  CUPROBE_REQUIRE_ALL=1       make test fail where it would skip a check
+";
+
+/// A mistake in the command line, which ends with exit status 2.
+#[derive(Debug)]
+pub(crate) struct BadUsage(pub(crate) String);
+
+impl fmt::Display for BadUsage {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadUsage {}
+
+pub(crate) fn print() -> Result<()> {
+    // A reader that has left is no failure.
+    let _ = std::io::stdout().write_all(HELP.as_bytes());
+    Ok(())
+}
+
+pub(crate) fn is_asked_for(arguments: &[OsString]) -> bool {
+    arguments.iter().any(|argument| argument == "-h" || argument == "--help")
+}
+
+/// Refuses whatever the verb has not taken.
+pub(crate) fn finish(arguments: Arguments) -> Result<()> {
+    if let Some(extra) = arguments.finish().first() {
+        bail!(BadUsage(format!("unexpected argument {extra:?}; see `cargo xtask --help`")));
+    }
+    Ok(())
+}
