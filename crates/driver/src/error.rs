@@ -1,0 +1,94 @@
+//! What can go wrong.
+
+use crate::Version;
+
+/// The result of a CUDA or cuBLAS call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A call that failed or was refused.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The library returned an error code.
+    #[error("{call} failed with {name} ({code})")]
+    Failed {
+        /// The call.
+        call: &'static str,
+        /// The code, which may be one that this build has never heard of.
+        code: u32,
+        /// The library's name for the code.
+        name: String,
+    },
+    /// The library does not export the call.
+    #[error("the installed library has no {0}; upgrade it")]
+    Missing(&'static str),
+    /// An allocation would pass the cap on its kind of memory.
+    #[error("{wanted} more bytes of {kind} memory would pass cuprobe's cap of {cap} bytes")]
+    OverCap {
+        /// `pinned` or `managed`.
+        kind: &'static str,
+        /// The size of the allocation.
+        wanted: usize,
+        /// The most that may be allocated at once.
+        cap: usize,
+    },
+    /// The operating system refused memory.
+    #[error("could not map host memory: {0}")]
+    Host(#[from] std::io::Error),
+    /// The arguments do not fit together.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Error {
+    /// Whether the driver ran out of the memory that was asked for.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.has_code(cudarc::driver::sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)
+    }
+
+    pub(crate) fn has_code(&self, expected: cudarc::driver::sys::CUresult) -> bool {
+        matches!(self, Self::Failed { code, .. } if *code == expected as u32)
+    }
+}
+
+/// Why there is no GPU to measure.
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    /// The driver's library could not be loaded.
+    #[error(
+        "no NVIDIA driver was found ({0}). Install one, or start the container with GPU access \
+         (--gpus all); nvidia-smi should then list the GPU"
+    )]
+    NoDriver(String),
+    /// The library is the toolkit's link-time stub.
+    #[error(
+        "the CUDA library that was found is the toolkit's stub, not a driver. Take the stubs \
+         folder out of LD_LIBRARY_PATH, and install an NVIDIA driver if there is none"
+    )]
+    Stub,
+    /// The driver sees no GPU.
+    #[error(
+        "the NVIDIA driver sees no GPU. Check that nvidia-smi lists one, and that \
+         CUDA_VISIBLE_DEVICES does not hide it"
+    )]
+    NoDevice,
+    /// The driver predates CUDA 11.4.
+    #[error("the driver supports CUDA {0}, and 11.4 is needed. Upgrade to driver 470 or later")]
+    OldDriver(Version),
+    /// The GPU predates sm_70.
+    #[error(
+        "{name} has compute capability {capability}, and 7.0 (Volta) or later is needed. Choose \
+         another GPU with --device"
+    )]
+    OldGpu {
+        /// The GPU.
+        name: String,
+        /// Its compute capability.
+        capability: Version,
+    },
+    /// The driver is there, but does not start.
+    #[error(
+        "the NVIDIA driver does not start: {0}. Check that nvidia-smi works; after a driver \
+         upgrade, reboot"
+    )]
+    Broken(#[from] Error),
+}

@@ -1,0 +1,82 @@
+//! Compiled code, and its kernels.
+
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
+use std::ptr::{null_mut, without_provenance_mut};
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
+use cuprobe_kernels::host::{Arguments, Kernel};
+
+use crate::api::{self, output};
+use crate::{Context, Error, Result};
+
+/// PTX or a fat binary, loaded into a context.
+pub struct Module(Arc<Loaded>);
+
+struct Loaded {
+    raw: CUmodule,
+    context: Context,
+}
+
+// SAFETY: the driver API is thread-safe.
+unsafe impl Send for Loaded {}
+// SAFETY: as above.
+unsafe impl Sync for Loaded {}
+
+/// A loaded kernel that takes the arguments `A`.
+pub struct Function<A> {
+    pub(crate) raw: CUfunction,
+    _module: Arc<Loaded>,
+    _arguments: PhantomData<fn(A)>,
+}
+
+// SAFETY: the driver API is thread-safe, and no value of `A` is stored.
+unsafe impl<A> Send for Function<A> {}
+// SAFETY: as above.
+unsafe impl<A> Sync for Function<A> {}
+
+impl Module {
+    /// Loads PTX text or a fat binary. An error carries what the driver's compiler said.
+    pub fn load(context: &Context, image: &[u8]) -> Result<Self> {
+        // PTX must end in a zero byte, and a fat binary must be aligned.
+        let mut terminated = vec![0u64; image.len() / 8 + 1];
+        bytemuck::cast_slice_mut(&mut terminated)[..image.len()].copy_from_slice(image);
+        let mut log = [0u8; 2048];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values: [*mut c_void; 2] =
+            [log.as_mut_ptr().cast(), without_provenance_mut(log.len() - 1)];
+        context.enter()?;
+        // SAFETY: the image is terminated, and each of the two options has its value.
+        let loaded = output(null_mut(), |raw| unsafe {
+            let image = terminated.as_ptr().cast();
+            api::cuModuleLoadDataEx(raw, image, 2, options.as_mut_ptr(), values.as_mut_ptr())
+        });
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        match loaded {
+            Ok(raw) => Ok(Self(Arc::new(Loaded { raw, context: context.clone() }))),
+            Err(error) if log.is_empty() => Err(error),
+            Err(error) => Err(Error::Invalid(format!("{error}: {}", log.trim()))),
+        }
+    }
+
+    /// Looks a kernel up, which also loads it where loading is lazy.
+    pub fn function<A: Arguments>(&self, kernel: &Kernel<A>) -> Result<Function<A>> {
+        let name = CString::new(kernel.name()).map_err(|e| Error::Invalid(e.to_string()))?;
+        self.0.context.enter()?;
+        // SAFETY: the module is alive, and the name is terminated.
+        let find = |raw| unsafe { api::cuModuleGetFunction(raw, self.0.raw, name.as_ptr()) };
+        let raw = output(null_mut(), find)?;
+        Ok(Function { raw, _module: Arc::clone(&self.0), _arguments: PhantomData })
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: every function holds a clone, so none is left.
+        self.context.release(|| unsafe { api::cuModuleUnload(self.raw) });
+    }
+}
