@@ -1,0 +1,98 @@
+//! Copies and memsets, which block when the real driver's do.
+
+use crate::Fault;
+use crate::queue::Mark;
+use crate::work::Work;
+use crate::world::{self, Code, Handle, Outcome};
+
+const LEGACY: Handle = 1;
+/// The largest pageable copy to the device that is staged and returns at once.
+const STAGING_BYTES: usize = 1 << 20;
+
+export! {
+    fn cuMemcpyHtoD_v2(to: u64, from: u64, bytes: usize) {
+        world::wait_for(&[world::with(|world| world.enqueue(LEGACY, Work::instant(|_| ()), None))?])?;
+        let end = to_device(to, from, bytes, LEGACY)?;
+        if is_known(from, bytes)? { world::wait_for(&[end]) } else { Ok(()) }
+    }
+
+    fn cuMemcpyHtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) {
+        to_device(to, from, bytes, stream).map(drop)
+    }
+
+    fn cuMemcpyDtoHAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) {
+        let end = enqueue(stream, &[from], bytes, move || copy(to, from, bytes))?;
+        if is_known(to, bytes)? { Ok(()) } else { world::wait_for(&[end]) }
+    }
+
+    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) {
+        enqueue(stream, &[to, from], bytes, move || copy(to, from, bytes)).map(drop)
+    }
+
+    fn cuMemcpyPeerAsync(to: u64, _to: Handle, from: u64, _from: Handle, bytes: usize, stream: Handle) {
+        let transfer = move || {
+            if Fault::PeerZeros.is_on() { fill(to, 0, bytes / 4) } else { copy(to, from, bytes) }
+        };
+        enqueue(stream, &[to, from], bytes, transfer).map(drop)
+    }
+
+    fn cuMemsetD32_v2(to: u64, word: u32, words: usize) {
+        enqueue(LEGACY, &[to], 4 * words, move || fill(to, word, words)).map(drop)
+    }
+
+    fn cuMemsetD32Async(to: u64, word: u32, words: usize, stream: Handle) {
+        enqueue(stream, &[to], 4 * words, move || fill(to, word, words)).map(drop)
+    }
+}
+
+fn to_device(to: u64, from: u64, bytes: usize, stream: Handle) -> Outcome<Mark> {
+    if Fault::Crash.is_on() {
+        // SAFETY: there is none. This is the fault, and it ends the process with SIGSEGV.
+        unsafe { std::ptr::without_provenance_mut::<u8>(1).write_volatile(0) };
+    }
+    let is_pageable = !is_known(from, bytes)?;
+    // SAFETY: the caller's source is this long.
+    let stage = || unsafe { std::slice::from_raw_parts(from as *const u8, bytes) }.to_vec();
+    let staged = (is_pageable && bytes <= STAGING_BYTES).then(stage);
+    let must_wait = is_pageable && staged.is_none();
+    let end = enqueue(stream, &[to], bytes, move || {
+        copy(to, staged.as_ref().map_or(from, |staged| staged.as_ptr() as u64), bytes);
+        if Fault::CorruptCopy.is_on() && bytes > 0 {
+            // SAFETY: the byte is inside the destination.
+            unsafe { *(to as *mut u8).add(bytes / 2) ^= 0x10 };
+        }
+    })?;
+    if must_wait {
+        world::wait_for(&[end])?;
+    }
+    Ok(end)
+}
+
+/// Whether a range is one of CUDA's allocations, and so not pageable.
+fn is_known(address: u64, bytes: usize) -> Outcome<bool> {
+    world::with(|world| Ok(world.allocations.space_of(address, bytes).is_some()))
+}
+
+fn enqueue(
+    stream: Handle,
+    on_device: &[u64],
+    bytes: usize,
+    transfer: impl FnOnce() + Send + 'static,
+) -> Outcome<Mark> {
+    world::with(|world| {
+        if on_device.iter().any(|&address| world.allocations.space_of(address, bytes).is_none()) {
+            return Err(Code::InvalidValue);
+        }
+        world.enqueue(stream, Work::transfer(|_| transfer()), None)
+    })
+}
+
+fn copy(to: u64, from: u64, bytes: usize) {
+    // SAFETY: device ranges were checked, and the caller vouches for host ranges.
+    unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) }
+}
+
+fn fill(to: u64, word: u32, words: usize) {
+    // SAFETY: the range was checked.
+    unsafe { std::slice::from_raw_parts_mut(to as *mut u32, words) }.fill(word);
+}

@@ -1,0 +1,176 @@
+//! The driver itself, devices and contexts.
+
+use std::ffi::{CStr, CString, c_char};
+use std::sync::LazyLock;
+
+use super::{Out, answer};
+use crate::Fault;
+use crate::world::{self, CURRENT, Code, Context, Handle, Outcome, World};
+
+/// Marks the library as the simulator, and gives the names of its faults.
+#[unsafe(no_mangle)]
+extern "C" fn cuprobeSimulator() -> *const c_char {
+    static NAMES: LazyLock<CString> =
+        LazyLock::new(|| CString::new(Fault::names()).unwrap_or_default());
+    NAMES.as_ptr()
+}
+
+export! {
+    fn cuInit(_flags: u32) {
+        match world::device_count() {
+            _ if Fault::Stub.is_on() => Err(Code::StubLibrary),
+            0 => Err(Code::NoDevice),
+            _ => Ok(()),
+        }
+    }
+
+    fn cuDriverGetVersion(version: Out<i32>) {
+        answer(version, if Fault::OldDriver.is_on() { 11040 } else { 13000 })
+    }
+
+    fn cuGetErrorName(code: u32, name: Out<*const c_char>) {
+        let known = [
+            (Code::InvalidValue, c"CUDA_ERROR_INVALID_VALUE"),
+            (Code::OutOfMemory, c"CUDA_ERROR_OUT_OF_MEMORY"),
+            (Code::InvalidDevice, c"CUDA_ERROR_INVALID_DEVICE"),
+            (Code::InvalidContext, c"CUDA_ERROR_INVALID_CONTEXT"),
+            (Code::InvalidPtx, c"CUDA_ERROR_INVALID_PTX"),
+            (Code::InvalidHandle, c"CUDA_ERROR_INVALID_HANDLE"),
+            (Code::NotFound, c"CUDA_ERROR_NOT_FOUND"),
+            (Code::IllegalAddress, c"CUDA_ERROR_ILLEGAL_ADDRESS"),
+            (Code::LaunchFailed, c"CUDA_ERROR_LAUNCH_FAILED"),
+        ];
+        let found = known.into_iter().find(|(known, _)| *known as u32 == code);
+        answer(name, found.ok_or(Code::InvalidValue)?.1.as_ptr())
+    }
+
+    fn cuGetProcAddress(symbol: *const c_char, function: Out<*const ()>, _version: i32, _flags: u64) {
+        extern "C" fn loading_mode(mode: &mut i32) -> u32 {
+            let is_eager = std::env::var("CUDA_MODULE_LOADING").is_ok_and(|mode| mode == "EAGER");
+            *mode = if is_eager { 1 } else { 2 };
+            0
+        }
+        // SAFETY: the caller passes a terminated string.
+        if unsafe { CStr::from_ptr(symbol) } != c"cuModuleGetLoadingMode" || Fault::OldDriver.is_on() {
+            return Err(Code::NotFound);
+        }
+        answer(function, loading_mode as *const ())
+    }
+
+    fn cuDeviceGetCount(count: Out<i32>) {
+        answer(count, world::device_count())
+    }
+
+    fn cuDeviceGet(device: Out<i32>, ordinal: i32) {
+        answer(device, checked(ordinal)?)
+    }
+
+    fn cuDeviceGetName(name: *mut u8, length: i32, _device: i32) {
+        write_text(name, length, "Simulated GPU")
+    }
+
+    fn cuDeviceGetPCIBusId(id: *mut u8, length: i32, device: i32) {
+        // No real device has this domain, so nothing is read about one.
+        write_text(id, length, &format!("FFFF:0{device}:00.0"))
+    }
+
+    fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32) {
+        checked(device)?;
+        answer(value, match attribute {
+            16 => world::MULTIPROCESSORS,
+            39 => world::THREADS_PER_MULTIPROCESSOR,
+            // asyncEngineCount
+            40 => 2,
+            // The compute capability's major number.
+            75 if Fault::OldGpu.is_on() => 6,
+            75 => 8,
+            // concurrentManagedAccess
+            89 => u32::from(!Fault::NoConcurrentManaged.is_on()),
+            // Mapping, concurrent kernels, unified addressing, managed memory, host-native
+            // atomics, registering and memory pools.
+            19 | 31 | 41 | 83 | 86 | 99 | 115 => 1,
+            // Among the rest are the clocks, so nothing simulated is set beside a limit.
+            _ => 0,
+        })
+    }
+
+    fn cuDeviceTotalMem_v2(bytes: Out<usize>, _device: i32) {
+        answer(bytes, world::DEVICE_BYTES)
+    }
+
+    fn cuDeviceCanAccessPeer(can: Out<i32>, device: i32, peer: i32) {
+        answer(can, i32::from(checked(device)? != checked(peer)?))
+    }
+
+    fn cuDevicePrimaryCtxRetain(context: Out<Handle>, device: i32) {
+        answer(context, world::with(|world| {
+            let known = world.contexts.iter().find(|(_, it)| it.is_primary && it.device == device);
+            known.map(|(&handle, _)| handle).map_or_else(|| new_context(world, device, true), Ok)
+        })?)
+    }
+
+    fn cuDevicePrimaryCtxRelease_v2(device: i32) {
+        checked(device).map(drop)
+    }
+
+    fn cuCtxCreate_v2(context: Out<Handle>, _flags: u32, device: i32) {
+        CURRENT.set(world::with(|world| new_context(world, device, false))?);
+        answer(context, CURRENT.get())
+    }
+
+    fn cuCtxDestroy_v2(context: Handle) {
+        world::with(|world| world.contexts.remove(&context).map(drop).ok_or(Code::InvalidContext))
+    }
+
+    fn cuCtxSetCurrent(context: Handle) {
+        CURRENT.set(context);
+        Ok(())
+    }
+
+    fn cuCtxSynchronize() {
+        world::wait_for_context()
+    }
+
+    fn cuCtxEnablePeerAccess(peer: Handle, _flags: u32) {
+        world::with(|world| {
+            let peers = &mut world.context()?.peers;
+            if peers.contains(&peer) {
+                return Err(Code::PeerAccessAlreadyEnabled);
+            }
+            peers.push(peer);
+            Ok(())
+        })
+    }
+
+    fn cuCtxDisablePeerAccess(peer: Handle) {
+        world::with(|world| {
+            let peers = &mut world.context()?.peers;
+            peers.remove(peers.iter().position(|&it| it == peer).ok_or(Code::PeerAccessNotEnabled)?);
+            Ok(())
+        })
+    }
+}
+
+fn checked(device: i32) -> Outcome<i32> {
+    (0..world::device_count()).contains(&device).then_some(device).ok_or(Code::InvalidDevice)
+}
+
+fn new_context(world: &mut World, device: i32, is_primary: bool) -> Outcome<Handle> {
+    let context =
+        Context { device: checked(device)?, is_primary, peers: Vec::new(), sticky_error: None };
+    let handle = world.new_handle();
+    world.contexts.insert(handle, context);
+    Ok(handle)
+}
+
+fn write_text(buffer: *mut u8, length: i32, text: &str) -> Outcome {
+    if text.len() >= length as usize {
+        return Err(Code::InvalidValue);
+    }
+    // SAFETY: the caller's buffer is longer than the text.
+    unsafe {
+        buffer.copy_from(text.as_ptr(), text.len());
+        buffer.add(text.len()).write(0);
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! Modules, launches and graphs.
+
+use std::ffi::{CStr, c_char};
+use std::sync::LazyLock;
+
+use cuprobe_kernels::host::{self, Entry, Launch};
+use cuprobe_kernels::ptx;
+
+use super::{Out, answer, deadlock};
+use crate::queue::{DEPTH, Mark};
+use crate::work::{Kernel, Work};
+use crate::world::{self, Code, Handle, Outcome, World};
+
+const MAX_THREADS: u64 = 1024;
+const MAX_SHARED_BYTES: u32 = 48 << 10;
+
+export! {
+    fn cuModuleLoadDataEx(module: Out<Handle>, image: *const c_char, _count: u32, _options: usize, _values: usize) {
+        // SAFETY: the caller passes a terminated image.
+        let names = ptx::entry_names(&unsafe { CStr::from_ptr(image) }.to_string_lossy());
+        if names.is_empty() {
+            return Err(Code::InvalidPtx);
+        }
+        answer(module, world::with(|world| {
+            let handle = world.new_handle();
+            world.modules.insert(handle, names);
+            Ok(handle)
+        })?)
+    }
+
+    fn cuModuleUnload(module: Handle) {
+        world::with(|world| world.modules.remove(&module).map(drop).ok_or(Code::InvalidHandle))
+    }
+
+    fn cuModuleGetFunction(function: Out<&'static Entry>, module: Handle, name: *const c_char) {
+        // SAFETY: the caller passes a terminated string.
+        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned();
+        let has_it = |world: &mut World| Ok(world.modules.get(&module).is_some_and(|it| it.contains(&name)));
+        let is_in_module = world::with(has_it)?;
+        let entry = host::entries().find(|entry| is_in_module && entry.name == name);
+        answer(function, entry.ok_or(Code::NotFound)?)
+    }
+
+    fn cuLaunchKernel(
+        entry: &'static Entry,
+        grid_x: u32, grid_y: u32, grid_z: u32,
+        block_x: u32, block_y: u32, block_z: u32,
+        shared_bytes: u32,
+        stream: Handle,
+        parameters: *const *const u8,
+        _extra: usize,
+    ) {
+        deadlock::in_launch();
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let threads: u64 = block.iter().map(|&size| u64::from(size)).product();
+        let fits = (1..=MAX_THREADS).contains(&threads) && shared_bytes <= MAX_SHARED_BYTES;
+        if !fits || grid.contains(&0) || grid_y.max(grid_z) > 65535 {
+            return Err(Code::InvalidValue);
+        }
+        let arguments = entry.params.iter().enumerate().map(|(index, param)| {
+            let mut bytes = [0; 8];
+            // SAFETY: the caller passes a pointer to each parameter, and none is over 8 bytes.
+            unsafe { bytes.as_mut_ptr().copy_from(*parameters.add(index), param.bytes()) };
+            u64::from_le_bytes(bytes)
+        });
+        let shape = Launch { grid, block, shared_bytes };
+        launch(stream, Kernel { entry, shape, arguments: arguments.collect() })
+    }
+
+    fn cuStreamBeginCapture_v2(stream: Handle, _mode: u32) {
+        world::with(|world| captured(world, stream).map(|captured| *captured = Some(Vec::new())))
+    }
+
+    fn cuStreamEndCapture(stream: Handle, graph: Out<Handle>) {
+        answer(graph, world::with(|world| {
+            let kernels = captured(world, stream)?.take().ok_or(Code::InvalidValue)?;
+            Ok(new_graph(world, kernels))
+        })?)
+    }
+
+    fn cuGraphInstantiateWithFlags(ready: Out<Handle>, graph: Handle, _flags: u64) {
+        let kernels = kernels_of(graph)?;
+        answer(ready, world::with(|world| Ok(new_graph(world, kernels)))?)
+    }
+
+    fn cuGraphLaunch(graph: Handle, stream: Handle) {
+        kernels_of(graph)?.into_iter().try_for_each(|kernel| launch(stream, kernel))
+    }
+
+    fn cuGraphDestroy(graph: Handle) {
+        destroy_graph(graph)
+    }
+
+    fn cuGraphExecDestroy(graph: Handle) {
+        destroy_graph(graph)
+    }
+}
+
+fn launch(stream: Handle, kernel: Kernel) -> Outcome {
+    static BLOCKS: LazyLock<bool> =
+        LazyLock::new(|| std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1"));
+    let end = world::with(|world| world.enqueue(stream, Work::Kernel(kernel, None), None))?;
+    let may_be_queued = if *BLOCKS { 0 } else { DEPTH };
+    match end.operations.checked_sub(may_be_queued) {
+        Some(operations) => world::wait_for(&[Mark { operations, ..end }]),
+        None => Ok(()),
+    }
+}
+
+fn captured(world: &mut World, stream: Handle) -> Outcome<&mut Option<Vec<Kernel>>> {
+    let stream = world.resolve(stream)?;
+    Ok(&mut world.queues.streams.get_mut(&stream).ok_or(Code::InvalidHandle)?.captured)
+}
+
+fn new_graph(world: &mut World, kernels: Vec<Kernel>) -> Handle {
+    let handle = world.new_handle();
+    world.graphs.insert(handle, kernels);
+    handle
+}
+
+fn kernels_of(graph: Handle) -> Outcome<Vec<Kernel>> {
+    world::with(|world| world.graphs.get(&graph).cloned().ok_or(Code::InvalidHandle))
+}
+
+fn destroy_graph(graph: Handle) -> Outcome {
+    world::with(|world| world.graphs.remove(&graph).map(drop).ok_or(Code::InvalidHandle))
+}

@@ -1,0 +1,91 @@
+//! Streams and events.
+
+use std::time::Instant;
+
+use super::{Out, answer};
+use crate::queue::{Kind, Mark};
+use crate::work::{Stamp, Work};
+use crate::world::{self, Code, Event, Handle, Outcome, World};
+
+export! {
+    fn cuStreamCreate(stream: Out<Handle>, flags: u32) {
+        let kind = if flags & 1 == 0 { Kind::Blocking } else { Kind::NonBlocking };
+        answer(stream, world::with(|world| Ok(world.new_stream(kind)))?)
+    }
+
+    fn cuStreamDestroy_v2(stream: Handle) {
+        // Its work goes on and marks may point into it, so it is kept.
+        world::with(|world| world.resolve(stream)).map(drop)
+    }
+
+    fn cuStreamSynchronize(stream: Handle) {
+        world::wait_for(&[end_of(stream)?])
+    }
+
+    fn cuStreamQuery(stream: Handle) {
+        query(&[end_of(stream)?])
+    }
+
+    fn cuStreamWaitEvent(stream: Handle, handle: Handle, _flags: u32) {
+        world::with(|world| {
+            let mark = event(world, handle)?.mark;
+            world.enqueue(stream, Work::instant(|_| ()), mark).map(drop)
+        })
+    }
+
+    fn cuLaunchHostFunc(stream: Handle, function: extern "C" fn(usize), data: usize) {
+        world::with(|world| world.enqueue(stream, Work::instant(move |_| function(data)), None)).map(drop)
+    }
+
+    fn cuEventCreate(event: Out<Handle>, _flags: u32) {
+        answer(event, world::with(|world| {
+            let handle = world.new_handle();
+            world.events.insert(handle, Event::default());
+            Ok(handle)
+        })?)
+    }
+
+    fn cuEventDestroy_v2(event: Handle) {
+        world::with(|world| world.events.remove(&event).map(drop).ok_or(Code::InvalidHandle))
+    }
+
+    fn cuEventRecord(handle: Handle, stream: Handle) {
+        let stamp = Stamp::default();
+        let queued = Stamp::clone(&stamp);
+        let work = Work::instant(move |_| _ = queued.set(Instant::now()));
+        world::with(|world| {
+            let mark = Some(world.enqueue(stream, work, None)?);
+            *event(world, handle)? = Event { mark, stamp };
+            Ok(())
+        })
+    }
+
+    fn cuEventQuery(event: Handle) {
+        query(mark_of(event)?.as_slice())
+    }
+
+    fn cuEventSynchronize(event: Handle) {
+        world::wait_for(mark_of(event)?.as_slice())
+    }
+
+    fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) {
+        let time = |handle| world::with(|world| event(world, handle)?.stamp.get().copied().ok_or(Code::NotReady));
+        answer(milliseconds, time(end)?.saturating_duration_since(time(start)?).as_secs_f32() * 1e3)
+    }
+}
+
+fn event(world: &mut World, handle: Handle) -> Outcome<&mut Event> {
+    world.events.get_mut(&handle).ok_or(Code::InvalidHandle)
+}
+
+fn mark_of(handle: Handle) -> Outcome<Option<Mark>> {
+    world::with(|world| Ok(event(world, handle)?.mark))
+}
+
+fn end_of(stream: Handle) -> Outcome<Mark> {
+    world::with(|world| world.resolve(stream).map(|stream| world.queues.end_of(stream)))
+}
+
+fn query(marks: &[Mark]) -> Outcome {
+    world::with(|world| if world.queues.has_reached(marks) { Ok(()) } else { Err(Code::NotReady) })
+}

@@ -1,0 +1,125 @@
+//! Allocations, and who may reach them. All of them are host memory.
+
+use std::collections::BTreeMap;
+
+use cuprobe_kernels::host::Param;
+use memmap2::MmapMut;
+
+use crate::Fault;
+use crate::work::Kernel;
+use crate::world::{CURRENT, Code, Context, DEVICE_BYTES, Handle, Outcome};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Space {
+    /// The memory of this device.
+    Device(i32),
+    Managed,
+    Pinned,
+}
+
+struct Allocation {
+    space: Space,
+    context: Handle,
+    bytes: usize,
+    /// Absent for registered memory, which the caller owns.
+    _pages: Option<MmapMut>,
+    /// Managed memory: the device whose kernel last had it, and the address that it was given.
+    last_use: Option<(i32, u64)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Allocations {
+    by_address: BTreeMap<u64, Allocation>,
+    /// What a peer reads under `peer-zeros`.
+    zeros: Option<MmapMut>,
+}
+
+impl Allocations {
+    pub(crate) fn allocate(&mut self, space: Space, bytes: usize) -> Outcome<u64> {
+        if matches!(space, Space::Device(device) if bytes > self.free_bytes(device)) {
+            return Err(Code::OutOfMemory);
+        }
+        let mut pages = MmapMut::map_anon(bytes).map_err(|_| Code::OutOfMemory)?;
+        let address = pages.as_mut_ptr() as u64;
+        self.insert(address, space, bytes, Some(pages));
+        Ok(address)
+    }
+
+    pub(crate) fn insert(&mut self, at: u64, space: Space, bytes: usize, pages: Option<MmapMut>) {
+        let context = CURRENT.get();
+        self.by_address
+            .insert(at, Allocation { space, context, bytes, _pages: pages, last_use: None });
+    }
+
+    pub(crate) fn free(&mut self, address: u64) -> Outcome {
+        self.by_address.remove(&address).map(drop).ok_or(Code::InvalidValue)
+    }
+
+    pub(crate) fn free_bytes(&self, device: i32) -> usize {
+        let on_device = self.by_address.values().filter(|it| it.space == Space::Device(device));
+        DEVICE_BYTES - on_device.map(|allocation| allocation.bytes).sum::<usize>()
+    }
+
+    /// The allocation around an address, and how many of its bytes lie from there on.
+    fn around(&mut self, address: u64) -> Option<(&mut Allocation, usize)> {
+        let (start, allocation) = self.by_address.range_mut(..=address).next_back()?;
+        let rest = allocation.bytes.checked_sub((address - start) as usize)?;
+        Some((allocation, rest))
+    }
+
+    /// The space that holds a whole range, or none if it is pageable or runs past its allocation.
+    pub(crate) fn space_of(&mut self, address: u64, bytes: usize) -> Option<Space> {
+        self.around(address).filter(|(_, rest)| bytes <= *rest).map(|(it, _)| it.space)
+    }
+
+    /// Notes that managed memory went back to the CPU.
+    pub(crate) fn return_to_host(&mut self, address: u64) {
+        if let Some((allocation, _)) = self.around(address) {
+            allocation.last_use = None;
+        }
+    }
+
+    /// A kernel's arguments as it gets them, or an error for a pointer that it cannot follow.
+    pub(crate) fn bind(
+        &mut self,
+        handle: Handle,
+        context: &Context,
+        kernel: &Kernel,
+    ) -> Outcome<Vec<u64>> {
+        let mut arguments = kernel.arguments.clone();
+        for (param, address) in kernel.entry.params.iter().zip(&mut arguments) {
+            if matches!(param, Param::Scalar { .. }) || *address == 0 {
+                continue;
+            }
+            let (allocation, rest) = self.around(*address).ok_or(Code::IllegalAddress)?;
+            match allocation.space {
+                Space::Device(_) if allocation.context != handle => {
+                    if !context.peers.contains(&allocation.context) {
+                        return Err(Code::IllegalAddress);
+                    }
+                    if Fault::PeerZeros.is_on() && matches!(param, Param::ConstPointer) {
+                        *address = self.zeros()?;
+                    }
+                }
+                Space::Managed => {
+                    let before = allocation.last_use.replace((context.device, *address));
+                    let moves = |(device, at)| device != context.device && at == *address;
+                    if Fault::PeerZeros.is_on() && before.is_some_and(moves) {
+                        // SAFETY: `rest` bytes of the allocation lie from this address on.
+                        unsafe { (*address as *mut u8).write_bytes(0, rest) };
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(arguments)
+    }
+
+    fn zeros(&mut self) -> Outcome<u64> {
+        let zeros = match self.zeros.take() {
+            Some(zeros) => zeros,
+            None => MmapMut::map_anon(DEVICE_BYTES).map_err(|_| Code::OutOfMemory)?,
+        };
+        Ok(self.zeros.insert(zeros).as_ptr() as u64)
+    }
+}

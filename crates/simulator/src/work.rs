@@ -1,0 +1,83 @@
+//! The things that a stream can do.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use cuprobe_kernels::host::{Entry, GridRun, Launch, Step};
+
+use crate::memory::Allocations;
+use crate::world::{Code, Context, Handle, Outcome};
+
+/// When an event happened, once it has.
+pub(crate) type Stamp = Arc<OnceLock<Instant>>;
+pub(crate) type Action = Box<dyn FnOnce(&mut Allocations) + Send>;
+
+#[derive(Clone)]
+pub(crate) struct Kernel {
+    pub(crate) entry: &'static Entry,
+    pub(crate) shape: Launch,
+    pub(crate) arguments: Vec<u64>,
+}
+
+pub(crate) enum Work {
+    /// A kernel, and its threads once it has started.
+    Kernel(Kernel, Option<Box<GridRun>>),
+    /// A copy or a memset, which stays in flight for a while.
+    Transfer(Option<Action>),
+    /// Anything that happens at once when its turn comes.
+    Instant(Option<Action>),
+}
+
+impl Work {
+    pub(crate) fn transfer(action: impl FnOnce(&mut Allocations) + Send + 'static) -> Self {
+        Self::Transfer(Some(Box::new(action)))
+    }
+
+    pub(crate) fn instant(action: impl FnOnce(&mut Allocations) + Send + 'static) -> Self {
+        Self::Instant(Some(Box::new(action)))
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        matches!(self, Self::Kernel(_, Some(_)))
+    }
+
+    pub(crate) fn threads(&self) -> u64 {
+        let Self::Kernel(Kernel { shape, .. }, _) = self else { return 0 };
+        shape.grid.iter().chain(&shape.block).map(|&size| u64::from(size)).product()
+    }
+
+    /// Runs it as far as it can go now, and says whether it finished.
+    pub(crate) fn step(
+        &mut self,
+        handle: Handle,
+        context: &Context,
+        allocations: &mut Allocations,
+    ) -> Outcome<bool> {
+        let (kernel, run) = match self {
+            Self::Kernel(kernel, run) => (kernel, run),
+            Self::Transfer(action) | Self::Instant(action) => {
+                if let Some(action) = action.take() {
+                    action(allocations);
+                }
+                return Ok(true);
+            }
+        };
+        let run = match run {
+            Some(run) => run,
+            None => {
+                let arguments = allocations.bind(handle, context, kernel)?;
+                // SAFETY: the arguments were read with the kernel's own parameter sizes. Whoever
+                // launched it vouches for what it does with them, as on a GPU.
+                run.insert(Box::new(unsafe { GridRun::new(kernel.entry, kernel.shape, arguments) }))
+            }
+        };
+        match run.step() {
+            Step::Finished => Ok(true),
+            Step::Sleeping => Ok(false),
+            Step::Panicked(message) => {
+                eprintln!("kernel {} panicked: {message}", kernel.entry.name);
+                Err(Code::LaunchFailed)
+            }
+        }
+    }
+}
