@@ -1,0 +1,3 @@
+//! What the Rust bindings to CUDA cost.
+
+pub(crate) mod overhead;

@@ -1,0 +1,94 @@
+//! A copy between host and device that can be checked.
+
+use std::fmt;
+
+use anyhow::Result;
+use cuprobe_driver::{Buffer, Span, Stream};
+use cuprobe_kernels::stream;
+
+use super::{Gpu, Pattern};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    ToDevice,
+    ToHost,
+}
+
+impl Direction {
+    pub(crate) const BOTH: [Self; 2] = [Self::ToDevice, Self::ToHost];
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::ToDevice { "h2d" } else { "d2h" })
+    }
+}
+
+/// A source with a fresh pattern in it, and a poisoned destination.
+pub(crate) struct Transfer<'a> {
+    pub(crate) to: Span<'a, u32>,
+    pub(crate) from: Span<'a, u32>,
+    pub(crate) pattern: Pattern,
+    gpu: &'a Gpu,
+}
+
+impl<'a> Transfer<'a> {
+    pub(crate) fn new(gpu: &'a Gpu, to: Span<'a, u32>, from: Span<'a, u32>) -> Result<Self> {
+        let pattern = Pattern::fresh();
+        gpu.fill(from, pattern)?;
+        gpu.fill(to, Pattern::POISON)?;
+        Ok(Self { to, from, pattern, gpu })
+    }
+
+    /// Of the first `bytes` of a host buffer and a device buffer.
+    pub(crate) fn between(
+        gpu: &'a Gpu,
+        (host, device): (&'a Buffer<u32>, &'a Buffer<u32>),
+        direction: Direction,
+        bytes: usize,
+    ) -> Result<Self> {
+        let [host, device] = [host, device].map(|it| it.slice(0..bytes / size_of::<u32>()));
+        match direction {
+            Direction::ToDevice => Self::new(gpu, device, host),
+            Direction::ToHost => Self::new(gpu, host, device),
+        }
+    }
+
+    /// `cudaMemcpyAsync`
+    pub(crate) fn queue(&self, stream: &Stream) -> Result<()> {
+        Ok(stream.copy(self.to, self.from)?)
+    }
+
+    /// Copies, and waits for it.
+    pub(crate) fn complete(&self, stream: &Stream) -> Result<()> {
+        self.queue(stream)?;
+        Ok(stream.synchronize()?)
+    }
+
+    /// Gives a function that queues the copy as a kernel.
+    pub(crate) fn by_kernel(&self) -> Result<impl Fn() -> Result<()> + use<'a>> {
+        self.gpu.copy_kernel(self.to, self.from)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.gpu.check(self.to, self.pattern)
+    }
+}
+
+impl Gpu {
+    /// Gives a function that queues a copy as a kernel of this GPU, which must reach both sides.
+    pub(crate) fn copy_kernel<'a>(
+        &'a self,
+        to: Span<'a, u32>,
+        from: Span<'a, u32>,
+    ) -> Result<impl Fn() -> Result<()> + use<'a>> {
+        let (kernel, len) = (self.kernel(&stream::copy)?, to.len());
+        let (to, from) = (to.cast::<f32>(), from.slice(0..len).cast::<f32>());
+        Ok(move || {
+            // SAFETY: both spans hold `len` elements.
+            Ok(unsafe {
+                self.stream.launch(&kernel, stream::launch(len), (to.ptr(), from.const_ptr(), len))
+            }?)
+        })
+    }
+}

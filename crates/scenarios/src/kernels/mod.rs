@@ -1,0 +1,5 @@
+//! Kernels against the limits of the GPU. `cargo xtask new-kernel` adds to this list.
+
+pub(crate) mod sgemm;
+pub(crate) mod stream;
+pub(crate) mod transpose;

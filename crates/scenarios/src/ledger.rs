@@ -1,0 +1,163 @@
+//! Gathers what a scenario's workers report into its result.
+
+use cuprobe_record::{Machine, Measurement, Observation, ScenarioResult, Status, ThreadCall};
+
+use crate::diagnosis::{Verdict, fault};
+use crate::{Entry, Scenario};
+
+/// What to do about data that CUDA got wrong.
+pub(crate) const REPORT_IT: &str = "Look for Xid errors in dmesg and ECC errors in `nvidia-smi -q`, \
+    try another driver, and send NVIDIA the output of nvidia-bug-report.sh.";
+
+impl Scenario {
+    /// A result with nothing in it yet.
+    pub fn blank_result(&self) -> ScenarioResult {
+        ScenarioResult { id: self.id.into(), revision: self.revision, ..Default::default() }
+    }
+
+    /// Adds one worker's entries to the result, as a round of their own.
+    pub fn absorb(&self, result: &mut ScenarioResult, entries: Vec<Entry>) {
+        let mut round = self.blank_result();
+        for entry in entries {
+            match entry {
+                Entry::Measurement(new) => add_samples(&mut round.measurements, new),
+                Entry::Observation(new) => add_counts(&mut round.observations, new),
+                Entry::Timeline(new) => {
+                    if result.timelines.iter().all(|known| known.title != new.title) {
+                        result.timelines.push(new);
+                    }
+                }
+                Entry::Caveat(caveat) => add_caveat(result, caveat),
+                Entry::Skipped(reason) => end(result, Status::Skipped, reason),
+                Entry::Failed(reason) => end(result, Status::Failed, reason),
+                Entry::WrongData(reason) => {
+                    let finding = fault("corrupt", format!("{reason}. No call failed."))
+                        .cause("Suspected: the driver, the link or the memory.")
+                        .fix(REPORT_IT);
+                    result.findings.push(finding.about("data"));
+                    end(result, Status::Failed, reason);
+                }
+                Entry::Finished => {}
+            }
+        }
+        for new in round.measurements {
+            match result.measurements.iter_mut().find(|known| known.id == new.id) {
+                None => result.measurements.push(new),
+                Some(known) if known.params == new.params => known.rounds.extend(new.rounds),
+                Some(_) => add_caveat(
+                    result,
+                    "free memory changed during the run, and rounds at other sizes were dropped"
+                        .into(),
+                ),
+            }
+        }
+        for new in round.observations {
+            match result.observations.iter_mut().find(|known| known.id == new.id) {
+                None => result.observations.push(new),
+                Some(known) => {
+                    known.rounds.extend(new.rounds);
+                    known.detail = known.detail.take().or(new.detail);
+                }
+            }
+        }
+    }
+
+    /// Works the findings out afresh from the evidence so far.
+    ///
+    /// A scenario that did not finish keeps only its faults: half an experiment can prove that
+    /// something is broken, but not that it is sound.
+    pub fn conclude(&self, machine: &Machine, result: &mut ScenarioResult) {
+        let mut findings = std::mem::take(&mut result.findings);
+        findings.retain(|finding| finding.id == "data");
+        findings.extend(self.diagnose.iter().filter_map(|diagnosis| diagnosis.of(machine, result)));
+        if result.status != Status::Ran {
+            findings.retain(|finding| finding.severity == cuprobe_record::Severity::Fault);
+        }
+        if findings.iter().all(|finding| finding.id != "progress") {
+            findings.extend(hang(result).map(|verdict| verdict.about("progress")));
+        }
+        result.findings = findings;
+    }
+}
+
+/// The verdict on a scenario that timed out with threads stuck in calls. One that was merely slow,
+/// with its calls still returning, has none.
+pub(crate) fn hang(result: &ScenarioResult) -> Option<Verdict> {
+    /// No call that a scenario makes waits longer than a hold.
+    const STUCK_SECONDS: f64 = 2.0;
+    let describe = |thread: &ThreadCall| {
+        let call = thread.call.as_ref().filter(|_| thread.seconds >= STUCK_SECONDS)?;
+        Some(format!("{} in {call} for {:.0} s", thread.thread, thread.seconds))
+    };
+    let stuck: Vec<String> = result.threads.iter().filter_map(describe).collect();
+    (result.status == Status::TimedOut && !stuck.is_empty()).then(|| {
+        fault("hung", format!("Calls did not return: {}.", stuck.join("; ")))
+            .cause("Suspected: a deadlock in the driver or in cuBLAS, or a kernel that never ends.")
+            .fix(
+                "Try a newer driver and cuBLAS. Until then, make these calls from one thread. To \
+                 rule out a slow machine, raise --timeout.",
+            )
+    })
+}
+
+fn end(result: &mut ScenarioResult, status: Status, reason: String) {
+    (result.status, result.reason) = (status, Some(reason));
+}
+
+fn add_caveat(result: &mut ScenarioResult, caveat: String) {
+    if !result.caveats.contains(&caveat) {
+        result.caveats.push(caveat);
+    }
+}
+
+fn add_samples(round: &mut Vec<Measurement>, new: Measurement) {
+    match round.iter_mut().find(|known| known.id == new.id) {
+        Some(known) => known.rounds = vec![[known.rounds.concat(), new.rounds.concat()].concat()],
+        None => round.push(new),
+    }
+}
+
+fn add_counts(round: &mut Vec<Observation>, new: Observation) {
+    match round.iter_mut().find(|known| known.id == new.id) {
+        Some(known) => {
+            known.rounds = vec![[known.total(), new.total()].into_iter().sum()];
+            known.detail = known.detail.take().or(new.detail);
+        }
+        None => round.push(new),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalogue::SCENARIOS;
+
+    fn figure(bytes: u64, samples: &[f64]) -> Entry {
+        let params = [("bytes".into(), bytes.into())].into();
+        let rounds = vec![samples.to_vec()];
+        Entry::Measurement(Measurement { id: "f".into(), params, rounds, ..Default::default() })
+    }
+
+    #[test]
+    fn each_worker_is_one_round_and_other_sizes_stay_out() {
+        let mut result = SCENARIOS[0].blank_result();
+        SCENARIOS[0].absorb(&mut result, vec![figure(8, &[1.0]), figure(8, &[2.0])]);
+        SCENARIOS[0].absorb(&mut result, vec![figure(8, &[3.0])]);
+        assert!(result.caveats.is_empty());
+        SCENARIOS[0].absorb(&mut result, vec![figure(4, &[9.0])]);
+        assert_eq!(result.measurements[0].rounds, [vec![1.0, 2.0], vec![3.0]]);
+        assert_eq!(result.caveats.len(), 1);
+    }
+
+    #[test]
+    fn a_slow_scenario_is_not_called_hung() {
+        for (seconds, verdict) in [(0.1, None), (30.0, Some("hung"))] {
+            let call = Some("cudaFree".into());
+            let mut result = SCENARIOS[0].blank_result();
+            result.status = Status::TimedOut;
+            result.threads = vec![ThreadCall { thread: "main".into(), call, seconds }];
+            SCENARIOS[0].conclude(&Machine::default(), &mut result);
+            assert_eq!(result.finding("progress").map(|it| it.verdict.as_str()), verdict);
+        }
+    }
+}
