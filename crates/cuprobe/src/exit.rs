@@ -13,6 +13,8 @@ pub(crate) enum Exit {
     Usage = 2,
     /// There is no usable GPU.
     NoGpu = 3,
+    /// A signal stopped the run, as shells report it.
+    Interrupted = 130,
 }
 
 impl From<Exit> for ExitCode {

@@ -1,0 +1,126 @@
+//! The command line of `bench`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cuprobe_scenarios::Options;
+
+const DEFAULT_ROUNDS: u32 = 5;
+
+const AFTER_HELP: &str = "\
+Examples:
+  cuprobe bench --quick                       everything, once
+  cuprobe bench streams memcpy/async          the scenarios whose id starts so
+  cuprobe bench cublas/soak --soak 600        hunt for a rare hang
+  cuprobe bench --device all --out fleet/     one file for each GPU
+  cargo xtask bench --simulated[=FAULT]       without a GPU, in a checkout";
+
+/// Runs scenarios on a GPU, prints the findings and saves a result file
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Args {
+    /// Only scenarios whose id starts with one of these
+    #[arg(value_name = "FILTER")]
+    pub(super) filters: Vec<String>,
+    /// One round of brief samples: enough for verdicts, too little to compare figures
+    #[arg(long)]
+    pub(super) quick: bool,
+    /// Use only this GPU, or run on each in turn [default: the first, and all for pairs]
+    #[arg(long, value_name = "N|all", value_parser = device, allow_negative_numbers = true)]
+    pub(super) device: Option<Device>,
+    /// The name of the run [default: from the GPU's name]
+    #[arg(long, value_name = "NAME", value_parser = label)]
+    pub(super) label: Option<String>,
+    /// The result file, or a folder for it [default: results/LABEL/]
+    #[arg(long, value_name = "FILE|DIR/")]
+    pub(super) out: Option<PathBuf>,
+    /// How long one process of a scenario may take
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "60")]
+    pub(super) timeout: Duration,
+    /// How many fresh processes repeat each scenario [default: 5, or 1 with --quick]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    rounds: Option<u32>,
+    /// How long cublas/soak lasts in each round
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "0.5")]
+    soak: Duration,
+    /// Test peer access even under a translating IOMMU, where it has crashed machines
+    #[arg(long)]
+    peer: bool,
+    /// The cuBLAS library, or its folder [default: search for one]
+    #[arg(long, value_name = "PATH", env = "CUPROBE_CUBLAS")]
+    cublas: Option<PathBuf>,
+    /// Run the kernels in this PTX in place of the built-in ones
+    #[arg(long, value_name = "FILE")]
+    ptx: Option<PathBuf>,
+    /// The cuprobe-bindings program [default: the one beside cuprobe]
+    #[arg(long, value_name = "FILE")]
+    bindings: Option<PathBuf>,
+    /// Add the races against the CUDA C++ that `cargo xtask baseline` built into this folder
+    #[arg(long, value_name = "DIR")]
+    baseline: Option<PathBuf>,
+    /// Only so that its error can say where the simulator is
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
+    simulated: Option<Option<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Device {
+    Number(usize),
+    All,
+}
+
+impl Args {
+    pub(super) fn rounds(&self) -> u32 {
+        self.rounds.unwrap_or(if self.quick { 1 } else { DEFAULT_ROUNDS })
+    }
+
+    /// What workers need to know, with every path checked.
+    pub(super) fn options(&self) -> Result<Options> {
+        ensure!(
+            self.simulated.is_none(),
+            "the simulator is not part of this binary. In a checkout, run `cargo xtask bench --simulated`"
+        );
+        let existing = |flag: &str, path: &Option<PathBuf>| {
+            let check = |path: &PathBuf| {
+                std::fs::metadata(path)
+                    .and_then(|_| std::path::absolute(path))
+                    .with_context(|| format!("{flag}: cannot find {}", path.display()))
+            };
+            path.as_ref().map(check).transpose()
+        };
+        Ok(Options {
+            quick: self.quick,
+            soak: self.soak,
+            peer: self.peer,
+            pairs_from_first: self.device == Some(Device::All),
+            cublas: existing("--cublas", &self.cublas)?,
+            ptx: existing("--ptx", &self.ptx)?,
+            bindings: existing("--bindings", &self.bindings)?.or_else(bindings_beside_us),
+            baseline: existing("--baseline", &self.baseline)?,
+        })
+    }
+}
+
+fn bindings_beside_us() -> Option<PathBuf> {
+    let name = Path::new("cuprobe-bindings").with_extension(std::env::consts::EXE_EXTENSION);
+    Some(std::env::current_exe().ok()?.with_file_name(name)).filter(|path| path.is_file())
+}
+
+fn device(text: &str) -> Result<Device, &'static str> {
+    match text {
+        "all" => Ok(Device::All),
+        _ => text.parse().map(Device::Number).map_err(|_| "give a GPU's number, from 0, or `all`"),
+    }
+}
+
+fn label(text: &str) -> Result<String, &'static str> {
+    let is_fine =
+        !text.trim().is_empty() && text.chars().count() <= 100 && !text.contains(char::is_control);
+    is_fine.then(|| text.to_owned()).ok_or("give 1 to 100 characters, with no control codes")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e7).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds, from 0.001 to 10000000")
+}

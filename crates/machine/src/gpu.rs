@@ -1,0 +1,81 @@
+//! One GPU, as the driver, NVML and the kernel see it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cuprobe_driver::{Attribute, Buffer, Context, Device, Memory, Stream, StreamKind};
+use cuprobe_record::{Gpu, Link};
+use nvml_wrapper::Nvml;
+
+use crate::sysfs::PciDevice;
+
+pub(crate) fn describe(device: Device, index: u32, nvml: Option<&Nvml>) -> Result<Gpu> {
+    let known = |attribute| device.attribute(attribute).ok().filter(|&value| value != 0);
+    let attributes = Attribute::ALL.iter().filter_map(|&attribute| {
+        Some((attribute.name().to_owned(), device.attribute(attribute).ok()?.into()))
+    });
+    let pci_bus_id = device.pci_bus_id().ok();
+    let pci = pci_bus_id.as_deref().and_then(PciDevice::find);
+    let managed =
+        nvml.zip(pci_bus_id.as_deref()).and_then(|(nvml, id)| nvml.device_by_pci_bus_id(id).ok());
+    let managed = managed.as_ref();
+    Ok(Gpu {
+        name: device.name()?,
+        index,
+        compute_capability: Some(device.capability()?.to_string()),
+        memory_bytes: Some(device.total_memory()? as u64),
+        multiprocessors: known(Attribute::Multiprocessors),
+        clock_mhz: known(Attribute::ClockKilohertz).map(|clock| clock / 1000),
+        memory_clock_mhz: known(Attribute::MemoryClockKilohertz).map(|clock| clock / 1000),
+        memory_bus_bits: known(Attribute::MemoryBusBits),
+        power_limit_watts: managed
+            .and_then(|it| it.enforced_power_limit().ok())
+            .map(|mw| mw / 1000),
+        link: managed.filter(|_| index == 0).and_then(|it| busy_link(device, it)),
+        best_link: managed
+            .and_then(|it| link(it.max_pcie_link_gen().ok(), it.max_pcie_link_width().ok())),
+        ecc: Some(device.has(Attribute::Ecc)),
+        mig: managed.and_then(|it| it.mig_mode().ok()).map(|mode| mode.current != 0),
+        numa_node: pci.as_ref().and_then(PciDevice::numa_node),
+        iommu: pci.as_ref().map(PciDevice::iommu),
+        driver_model: driver_model(device, managed),
+        attributes: attributes.collect(),
+        pci_bus_id,
+    })
+}
+
+fn link(generation: Option<u32>, width: Option<u32>) -> Option<Link> {
+    Some(Link { generation: generation?, width: width? }).filter(|it| it.generation * it.width > 0)
+}
+
+/// Copies until the link is at its best, or has had a good while to get there.
+fn busy_link(device: Device, managed: &nvml_wrapper::Device) -> Option<Link> {
+    const BYTES: usize = 16 << 20;
+    let context = Context::primary(device).ok()?;
+    let stream = Stream::new(&context, StreamKind::NonBlocking).ok()?;
+    let buffer = |memory| Buffer::<u8>::new(&context, memory, BYTES).ok();
+    let (to, from, start) = (buffer(Memory::Device)?, buffer(Memory::Pinned)?, Instant::now());
+    loop {
+        (0..4).try_for_each(|_| stream.copy(to.all(), from.all())).ok()?;
+        let now =
+            link(managed.current_pcie_link_gen().ok(), managed.current_pcie_link_width().ok())?;
+        stream.synchronize().ok()?;
+        let is_best = managed.max_pcie_link_gen().is_ok_and(|best| now.generation >= best);
+        if is_best || start.elapsed() > Duration::from_secs(1) {
+            return Some(now);
+        }
+    }
+}
+
+#[cfg(windows)]
+fn driver_model(device: Device, managed: Option<&nvml_wrapper::Device>) -> Option<String> {
+    if device.has(Attribute::TccDriver) {
+        return Some("TCC".into());
+    }
+    Some(format!("{:?}", managed?.driver_model().ok()?.current))
+}
+
+#[cfg(not(windows))]
+fn driver_model(_: Device, _: Option<&nvml_wrapper::Device>) -> Option<String> {
+    None
+}

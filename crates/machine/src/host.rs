@@ -1,0 +1,89 @@
+//! The host and its operating system.
+
+use std::fs;
+use std::path::Path;
+
+use cuprobe_record::{Machine, Platform};
+use cuprobe_scenarios::surroundings::SETTINGS;
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+
+pub(crate) fn describe() -> Machine {
+    let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
+    let system =
+        System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::nothing().with_ram()));
+    let os_kernel = System::kernel_version();
+    let settings =
+        SETTINGS.iter().filter_map(|&(name, ..)| Some((name.into(), std::env::var(name).ok()?)));
+    Machine {
+        platform: Some(platform(os_kernel.as_deref().unwrap_or_default(), Path::new("/"))),
+        os: System::long_os_version(),
+        os_kernel,
+        arch: Some(std::env::consts::ARCH.into()),
+        cpu: system
+            .cpus()
+            .first()
+            .map(|cpu| cpu.brand().trim().to_owned())
+            .filter(|it| !it.is_empty()),
+        cpu_threads: std::thread::available_parallelism().ok().map(|count| count.get() as u32),
+        memory_bytes: Some(system.total_memory()),
+        numa_nodes: crate::numa::node_count(),
+        virtual_machine: is_virtual(),
+        hardware_scheduling: hardware_scheduling(),
+        environment: settings.collect(),
+        ..Machine::default()
+    }
+}
+
+fn platform(os_kernel: &str, root: &Path) -> Platform {
+    let os_kernel = os_kernel.to_lowercase();
+    if cfg!(windows) {
+        Platform::Windows
+    } else if os_kernel.contains("microsoft") {
+        Platform::Wsl
+    } else if os_kernel.contains("tegra") || root.join("etc/nv_tegra_release").exists() {
+        Platform::Jetson
+    } else {
+        Platform::Linux
+    }
+}
+
+/// Known only on x86 Linux. Windows runs under its own hypervisor even on bare metal, and Arm has
+/// no such flag.
+fn is_virtual() -> Option<bool> {
+    let processors = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let flags = processors.lines().find(|line| line.starts_with("flags"))?;
+    Some(flags.split_whitespace().any(|flag| flag == "hypervisor"))
+}
+
+/// A missing value means that Windows chooses, and it does not say what it chose.
+#[cfg(windows)]
+fn hardware_scheduling() -> Option<bool> {
+    let key =
+        windows_registry::LOCAL_MACHINE.open(r"SYSTEM\CurrentControlSet\Control\GraphicsDrivers");
+    match key.ok()?.get_u32("HwSchMode").ok()? {
+        1 => Some(false),
+        2 => Some(true),
+        _ => None,
+    }
+}
+
+#[cfg(not(windows))]
+fn hardware_scheduling() -> Option<bool> {
+    None
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn platforms_are_told_apart() {
+        let root = tempfile::tempdir().unwrap();
+        assert_eq!(platform("6.8.0-45-generic", root.path()), Platform::Linux);
+        assert_eq!(platform("5.15.153.1-microsoft-standard-WSL2", root.path()), Platform::Wsl);
+        assert_eq!(platform("5.15.136-tegra", root.path()), Platform::Jetson);
+        fs::create_dir(root.path().join("etc")).unwrap();
+        fs::write(root.path().join("etc/nv_tegra_release"), "").unwrap();
+        assert_eq!(platform("5.15.136-custom", root.path()), Platform::Jetson);
+    }
+}
