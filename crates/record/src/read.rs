@@ -73,6 +73,9 @@ pub fn parse(bytes: &[u8]) -> Result<Run, Problem> {
     let text = text.trim_start_matches('\u{feff}');
     match serde_json::from_str::<Run>(text) {
         Ok(run) if run.format == FORMAT => check_ids(&run).map(|()| run),
+        Err(error) if error.is_eof() && !text.trim().is_empty() => {
+            Err(Problem::Truncated(error.line()))
+        }
         _ => Err(diagnose(text)),
     }
 }
@@ -93,7 +96,7 @@ fn load(path: &Path) -> Result<Vec<u8>, Problem> {
 }
 
 /// JSON begins with an ASCII character, so a zero byte gives UTF-16 away even without its mark.
-/// A character cut off by the end of the file is dropped, which leaves the file truncated.
+/// A character cut off by the end of the file is let pass, to be reported as a truncation.
 fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
     let unit = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
@@ -109,7 +112,7 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
         }
     };
     let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16(&units).map(Cow::from).map_err(|_| Problem::NotText)
+    Ok(String::from_utf16_lossy(&units).into())
 }
 
 /// Finds the most basic thing wrong with a text that did not parse. Good files never pay for this.
@@ -124,10 +127,8 @@ fn diagnose(text: &str) -> Problem {
     if text.trim().is_empty() {
         return Problem::Empty;
     }
-    match serde_json::from_str::<IgnoredAny>(text) {
-        Err(error) if error.is_eof() => return Problem::Truncated(error.line()),
-        Err(error) => return Problem::NotJson(error),
-        Ok(_) => {}
+    if let Err(error) = serde_json::from_str::<IgnoredAny>(text) {
+        return Problem::NotJson(error);
     }
     match serde_json::from_str::<Envelope>(text) {
         Ok(Envelope { format, .. }) if format > FORMAT.into() => Problem::Newer(format),

@@ -14,15 +14,17 @@ use crate::Better;
 /// that of the noisiest host latencies.
 const ASSUMED_SPREAD: f64 = 0.25;
 
-/// All rounds of a run can drift together, which they cannot show. The allowance for it is this
-/// share of the variance between rounds, for each run.
-const DRIFT: f64 = 0.25;
+/// A comparison of fewer figures is held to the standard for this many: 1% for each.
+const MIN_PAIRS: usize = 5;
 
 /// A figure's kin are this many neighbours in size on each side, at most a factor of two away.
 const KIN_REACH: usize = 6;
 
 /// A figure that is this many times steadier than its kin is evidently not of their kind.
 const MAX_BORROWED_SPREAD: f64 = 10.0;
+
+/// Kin add at most this many degrees of freedom for each of a figure's own.
+const MAX_BORROWED_FREEDOM: f64 = 1.5;
 
 /// The smallest effect that matters.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -142,7 +144,7 @@ impl Judge {
         Self {
             threshold: threshold.log(),
             interval: Critical::new(0.05, 1),
-            alarm: Critical::new(FALSE_ALARMS, pairs),
+            alarm: Critical::new(FALSE_ALARMS, pairs.max(MIN_PAIRS)),
         }
     }
 
@@ -161,7 +163,7 @@ impl Judge {
         let is_same = |shift| self.bounds(shift).iter().all(|bound| bound.abs() <= self.threshold);
         let [low, high] = self.bounds(all);
         let matters = low > self.threshold || high < -self.threshold;
-        let chance = self.alarm.at(all.freedom) * all.spread * (all.weight + 2.0 * DRIFT).sqrt();
+        let chance = self.alarm.at(all.freedom) * all.error_with_drift();
         let (decision, shift) = if matters && all.mean.abs() > chance {
             (Decision::of_change(better, all.mean > 0.0), all)
         } else if !is_same(all) && is_same(typical) {
@@ -220,6 +222,14 @@ impl Shift {
         let median = pair.other.median?.ln() - pair.baseline.median?.ln();
         Some(Self { mean: b.mean - a.mean, median, spread: variance.sqrt(), weight, freedom })
     }
+
+    /// The standard error, allowing that all rounds of a run drift together, which they cannot
+    /// show. The allowance for each run is a share of the variance between rounds: a tenth for
+    /// steady figures, rising to a half for noisy ones, which depend on the host's load.
+    fn error_with_drift(self) -> f64 {
+        let drift = (self.spread / 0.08).clamp(0.1, 0.5);
+        self.spread * (self.weight + 2.0 * drift).sqrt()
+    }
 }
 
 /// Among hundreds of noisy figures, some have a few rounds that agree by luck. So a figure is not
@@ -250,7 +260,9 @@ fn shifts(pairs: &[Pair], choose: fn(Evidence) -> Rounds) -> Vec<Option<Shift>> 
         spreads.sort_unstable_by(f64::total_cmp);
         let others = spreads.len() - 1;
         let spread = spreads[others / 2].clamp(shift.spread, shift.spread * MAX_BORROWED_SPREAD);
-        shifts[index] = Some(Shift { spread, freedom: shift.freedom + others as f64, ..shift });
+        // Kin were measured in the same few processes, which bounds what they can add.
+        let freedom = shift.freedom + (MAX_BORROWED_FREEDOM * shift.freedom).min(others as f64);
+        shifts[index] = Some(Shift { spread, freedom, ..shift });
     }
     shifts
 }

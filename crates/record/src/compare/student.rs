@@ -24,6 +24,10 @@ impl Critical {
     pub(super) fn at(&self, freedom: f64) -> f64 {
         let freedom = (freedom.round() as usize).clamp(1, MAX_FREEDOM);
         *self.by_freedom[freedom - 1].get_or_init(|| {
+            if freedom == 1 {
+                // statrs loses its accuracy far out in this tail, which has a closed form.
+                return (std::f64::consts::FRAC_PI_2 * self.chance).tan().recip();
+            }
             let student = StudentsT::new(0.0, 1.0, freedom as f64).expect("freedom is positive");
             -student.inverse_cdf(self.chance / 2.0)
         })

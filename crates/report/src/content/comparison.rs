@@ -1,5 +1,6 @@
 //! The report on runs against a baseline.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cuprobe_record::compare::{
@@ -7,7 +8,7 @@ use cuprobe_record::compare::{
 };
 use cuprobe_record::{Severity, Status, text};
 
-use super::{amount, begin, names, ratio};
+use super::{amount, begin, names, one_round_warning, ratio};
 use crate::Extent;
 use crate::document::{Column, Document, Entry, Span, Table, Tone};
 use crate::gather::gather;
@@ -26,11 +27,19 @@ pub(crate) fn report(comparison: &Comparison, extent: Extent) -> Document {
     document.lines(runs.map(|(index, run)| introduction(run, index == 0)));
     document.lines(outcome(comparison));
 
+    let mut findings: Vec<_> = (comparison.scenarios.iter())
+        .flat_map(|scenario| scenario.findings.iter().map(move |finding| (scenario, finding)))
+        .collect();
+    findings.sort_by_key(|(_, finding)| Reverse(gravity(finding)));
+    let (differing, agreed): (Vec<_>, Vec<_>) = findings.into_iter().partition(|(_, f)| f.differs);
+    let entry = |(scenario, finding)| answers(comparison, scenario, finding, extent);
     document.section("Verdicts that differ", |section| {
-        for scenario in &comparison.scenarios {
-            let findings = scenario.findings.iter().filter(|finding| finding.differs);
-            section.entries(findings.map(|row| disagreement(comparison, scenario, row, extent)));
-        }
+        section.entries(differing.into_iter().map(entry));
+    });
+    // Runs that agree can still both be broken, which "no verdict differs" must not hide.
+    document.section("Faults that no run contradicts", |section| {
+        let faults = agreed.into_iter().filter(|(_, finding)| gravity(finding) == Severity::Fault);
+        section.entries(faults.map(entry));
     });
     document.section("Scenarios that could not be compared", |section| {
         let scenarios = comparison.scenarios.iter().filter(|scenario| !scenario.is_comparable());
@@ -137,12 +146,7 @@ fn outcome(comparison: &Comparison) -> Vec<Span> {
     } else {
         Tone::Warning.says(format!("{verdicts} No figure could be decided."))
     }];
-    if comparison.runs.iter().any(|run| run.rounds == 1) {
-        lines.push(Tone::Warning.says(
-            "One round cannot show how processes differ, so small changes stay unclear. \
-             Run without --quick to decide them.",
-        ));
-    }
+    lines.extend(one_round_warning(&comparison.runs));
     if comparison.runs.len() > 2 * MAX_COLUMNS {
         let count = comparison.runs.len();
         lines.push(format!("To find the odd ones among these {count} runs, add --fleet.").into());
@@ -164,8 +168,12 @@ fn answer(scenario: &ScenarioRow, finding: &FindingRow, run: usize) -> Span {
     }
 }
 
+fn gravity(finding: &FindingRow) -> Severity {
+    finding.answers.iter().flatten().map(|answer| answer.severity).max().unwrap_or(Severity::Ok)
+}
+
 /// Who found what, and the gravest of the findings in full.
-fn disagreement(
+fn answers(
     comparison: &Comparison,
     scenario: &ScenarioRow,
     finding: &FindingRow,
@@ -174,8 +182,7 @@ fn disagreement(
     let gravest = (finding.answers.iter().zip(&comparison.runs))
         .filter_map(|(answer, run)| Some(((*answer)?, run)))
         .max_by_key(|(answer, _)| answer.severity);
-    let severity = gravest.map_or(Severity::Ok, |(answer, _)| answer.severity);
-    let entry = Entry::new(severity, format!("{} {}", scenario.id, finding.id), "");
+    let entry = Entry::new(gravity(finding), format!("{} {}", scenario.id, finding.id), "");
     let answers = (0..comparison.runs.len()).map(|run| answer(scenario, finding, run).text);
     let mut entry = by_answer(entry, comparison, answers, extent);
     if let Some((found, run)) = gravest.filter(|(found, _)| !found.summary.is_empty()) {

@@ -3,7 +3,7 @@
 use cuprobe_record::compare::{Fleet, Group, MIN_GROUP, Outlier, Split, Suspect};
 use cuprobe_record::text;
 
-use super::{amount, begin, finding_title, names, ratio};
+use super::{amount, begin, finding_title, names, one_round_warning, ratio};
 use crate::Extent;
 use crate::document::{Document, Entry, Tone};
 
@@ -23,6 +23,7 @@ pub(crate) fn report(fleet: &Fleet, extent: Extent) -> Document {
     let (runs, kinds) =
         (text::count(fleet.runs.len(), "run"), text::count(fleet.groups.len(), "kind"));
     document.lines([tone.says(format!("{runs} on {kinds} of GPU. {stand_out}."))]);
+    document.lines(one_round_warning(&fleet.runs));
 
     for group in &fleet.groups {
         document.heading(heading(fleet, group));

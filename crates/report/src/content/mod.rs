@@ -4,7 +4,7 @@ pub(crate) mod comparison;
 pub(crate) mod fleet;
 pub(crate) mod run;
 
-use cuprobe_record::compare::Decision;
+use cuprobe_record::compare::{Decision, Participant};
 use cuprobe_record::text;
 
 use crate::Extent;
@@ -18,6 +18,15 @@ fn begin(simulated: bool) -> Document {
         document.push(Block::Banner(warning.to_owned()));
     }
     document
+}
+
+fn one_round_warning(runs: &[Participant]) -> Option<Span> {
+    runs.iter().any(|run| run.rounds == 1).then(|| {
+        Tone::Warning.says(
+            "One round cannot show how processes differ, so only large changes can be told from \
+             chance. Run without --quick to find the others.",
+        )
+    })
 }
 
 /// How a finding is named everywhere, so that `id: verdict` can be searched for.

@@ -26,9 +26,14 @@ struct Curve<'a> {
 }
 
 impl Curve<'_> {
-    /// The end of a series' name says what is measured: `h2d`, `p99`, `rate`.
-    fn quantity(&self) -> &str {
-        self.series.rsplit('-').next().unwrap_or_default()
+    /// What the curves of one chart have in common. The end of a series' name says what is
+    /// measured (`h2d`, `p99`), and against threads its beginning says of which call (`sdot`).
+    fn quantity(&self, axis: Axis) -> String {
+        let (beginning, end) = self.series.rsplit_once('-').unwrap_or(("", self.series));
+        match beginning.split_once('-') {
+            Some((call, _)) if axis == Axis::Threads => format!("{call} {end}"),
+            _ => end.to_owned(),
+        }
     }
 }
 
@@ -42,7 +47,7 @@ pub(super) fn all(runs: &Charted, axis: Axis) -> Markup {
         let is_alike = if is_comparison {
             first.series == curve.series
         } else {
-            first.quantity() == curve.quantity() && first.limit == curve.limit
+            first.quantity(axis) == curve.quantity(axis) && first.limit == curve.limit
         };
         (first.scenario, first.unit) == (curve.scenario, curve.unit)
             && is_alike
@@ -67,7 +72,8 @@ fn chart(curves: &[Curve], runs: &Charted, axis: Axis) -> Markup {
         Axis::Bytes => ("size", |bytes| text::bytes(bytes as u64)),
         Axis::Threads => ("threads", |threads| threads.to_string()),
     };
-    let name = if is_comparison || curves.len() == 1 { first.series } else { first.quantity() };
+    let name =
+        if is_comparison || curves.len() == 1 { first.series } else { &first.quantity(axis) };
     let title = format!("{name}: {} against {against}", first.unit);
     let plot = Plot { title: &title, unit: first.unit, label, lines: lines.collect() };
     html! { figure { (caption(&title, first.scenario, runs[first.run].1)) (plot) } }

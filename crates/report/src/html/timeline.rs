@@ -42,8 +42,8 @@ pub(super) fn all(runs: &Charted) -> Markup {
 fn one(timeline: &Timeline, source: &str, run: &Run) -> Markup {
     let times = timeline.bars.iter().flat_map(|bar| [bar.start_us, bar.end_us]);
     let (start, end) = stats::range(times.chain([0.0])).unwrap_or_default();
-    let length = (end - start).max(f64::MIN_POSITIVE);
-    let percent = |microseconds: f64| (100.0 * microseconds / length).clamp(0.0, 100.0);
+    let length = (end - start).clamp(f64::MIN_POSITIVE, f64::MAX);
+    let percent = |microseconds: f64| (microseconds / length * 100.0).clamp(0.0, 100.0);
 
     let lanes = gather(&timeline.bars, |lane, bar| lane[0].stream == bar.stream);
     let is_crowded = lanes.len() > MAX_NAMED_LANES;

@@ -18,10 +18,26 @@ const FLOOR_FREEDOM: f64 = 8.0;
 /// Every round of an outlier is at least this share of the alarm's distance from its peers.
 const NEAREST_ROUND: f64 = 0.5;
 
-/// How far from its peers a figure has to be to stand out.
+/// One slow process can move a figure this far, so a run of one round has to be farther out.
+const SLOW_PROCESS: f64 = 1.75;
+
+/// A run of one round must also be three times as far out as its group's tail, which begins at this
+/// share of the runs, or at the second farthest.
+const TAIL: f64 = 0.025;
+
+/// Sets how far from its peers a figure has to be to stand out.
 pub(super) struct Fence {
     threshold: f64,
     alarm: Critical,
+}
+
+/// Where one figure lies on a group's machines, in logarithms.
+pub(super) struct Pack {
+    usual: f64,
+    /// The distance from the usual value that chance can cover.
+    reach: f64,
+    /// The same for a run of one round, which cannot show that its figure repeats.
+    lone_reach: f64,
 }
 
 impl Fence {
@@ -31,8 +47,8 @@ impl Fence {
         Self { threshold: threshold.log(), alarm: Critical::new(FALSE_ALARMS, judged) }
     }
 
-    /// The usual value of a figure and the distance that chance can cover, as logarithms.
-    pub(super) fn around(&self, figures: &[Option<&Figure>]) -> Option<(f64, f64)> {
+    /// Absent if too few machines have the figure.
+    pub(super) fn around(&self, figures: &[Option<&Figure>]) -> Option<Pack> {
         let (levels, noises): (Vec<f64>, Vec<f64>) = (figures.iter().flatten())
             .filter_map(|figure| Some((figure.median?.ln(), figure.evidence?.all.variance.sqrt())))
             .unzip();
@@ -45,27 +61,30 @@ impl Fence {
             .max(stats::quantile(&noises, 0.75)?)
             .max(self.threshold / count.sqrt());
         let reach = self.alarm.at(FLOOR_FREEDOM + ROBUST_EFFICIENCY * count) * spread;
-        Some((usual, reach.max(self.threshold)))
+        let reach = reach.max(self.threshold);
+
+        let distances: Vec<f64> = levels.iter().map(|level| (level - usual).abs()).collect();
+        let tail = stats::quantile(&distances, 1.0 - TAIL.max(1.0 / (count - 1.0)))?;
+        Some(Pack { usual, reach, lone_reach: reach.max(SLOW_PROCESS.ln()).max(3.0 * tail) })
     }
 }
 
-pub(super) fn outlier<'a>(
-    scenario: &'a str,
-    figure: &'a Figure,
-    usual: f64,
-    reach: f64,
-) -> Option<Outlier<'a>> {
-    let (value, rounds) = (figure.median?, figure.evidence?.all);
-    let shift = value.ln() - usual;
-    let nearest = if shift > 0.0 { rounds.lowest - usual } else { usual - rounds.highest };
-    (shift.abs() > reach && nearest > NEAREST_ROUND * reach).then(|| Outlier {
-        scenario,
-        id: &figure.id,
-        unit: &figure.unit,
-        headline: figure.headline,
-        value,
-        usual: usual.exp(),
-        ratio: shift.exp(),
-        decision: Decision::of_change(figure.better, shift > 0.0),
-    })
+impl Pack {
+    pub(super) fn outlier<'a>(&self, scenario: &'a str, figure: &'a Figure) -> Option<Outlier<'a>> {
+        let (value, rounds) = (figure.median?, figure.evidence?.all);
+        let reach = if rounds.count > 1.0 { self.reach } else { self.lone_reach };
+        let shift = value.ln() - self.usual;
+        let nearest =
+            if shift > 0.0 { rounds.lowest - self.usual } else { self.usual - rounds.highest };
+        (shift.abs() > reach && nearest > NEAREST_ROUND * reach).then(|| Outlier {
+            scenario,
+            id: &figure.id,
+            unit: &figure.unit,
+            headline: figure.headline,
+            value,
+            usual: self.usual.exp(),
+            ratio: shift.exp(),
+            decision: Decision::of_change(figure.better, shift > 0.0),
+        })
+    }
 }

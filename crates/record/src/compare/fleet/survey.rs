@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::fence::{Fence, outlier};
+use super::fence::Fence;
 use super::{Difference, Group, OddVerdict, Share, Split, Suspect};
 use crate::compare::align::{self, align};
 use crate::compare::digest::Scenario;
@@ -168,12 +168,10 @@ impl<'a> Survey<'a> {
             })
         }));
         for (_, figures) in rows {
-            let Some((usual, reach)) = fence.around(&figures) else { continue };
+            let Some(pack) = fence.around(&figures) else { continue };
             self.figures += 1;
             for (suspect, figure) in self.suspects.iter_mut().zip(figures) {
-                suspect
-                    .outliers
-                    .extend(figure.and_then(|figure| outlier(scenario, figure, usual, reach)));
+                suspect.outliers.extend(figure.and_then(|figure| pack.outlier(scenario, figure)));
             }
         }
     }

@@ -1,0 +1,30 @@
+//! A folder of like machines.
+
+use cuprobe_record::Link;
+use cuprobe_specimens as specimens;
+
+use crate::{Desk, FORMATS, assert_says};
+
+#[test]
+fn every_format_names_the_slow_machine_and_what_differs_about_it() {
+    let desk = Desk::new();
+    for node in 0..6 {
+        desk.save(&format!("runs/{node}.json"), &specimens::run(&format!("node{node}"), node, 3));
+    }
+    assert_says(
+        &desk.run("compare --fleet runs --fail-on-regression", 0).stdout,
+        &["None stands out"],
+    );
+
+    let mut slow = specimens::run("laggard", 6, 3);
+    specimens::scale(&mut slow, "pinned", 0.5);
+    slow.machine.gpus[0].link = Some(Link { generation: 5, width: 8 });
+    desk.save("runs/6.json", &slow);
+    insta::assert_snapshot!(desk.run("compare --fleet runs --fail-on-regression", 1).stdout);
+    for format in FORMATS {
+        let report = desk.run(&format!("compare --fleet runs --format {format}"), 0).stdout;
+        assert_says(&report, &["laggard", "pinned-h2d", "PCIe 5 x8"]);
+        // JSON also lists who took part.
+        assert_eq!(report.contains("node3"), format == "json", "{format}");
+    }
+}

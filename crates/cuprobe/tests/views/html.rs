@@ -1,0 +1,89 @@
+//! The HTML pages, as headless Chromium lays them out.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::hostile::{self, MARKUP};
+use crate::{Desk, assert_says, healthy, troubled};
+
+/// The browser, or nothing if the test is to be skipped.
+fn chromium() -> Option<OsString> {
+    let usual = ["chromium", "chromium-browser", "google-chrome"].map(OsString::from);
+    let starts = |name: &OsString| {
+        Command::new(name).arg("--version").output().is_ok_and(|o| o.status.success())
+    };
+    let found = env::var_os("CHROME").into_iter().chain(usual).find(starts);
+    if found.is_none() {
+        let why = "Chromium is not on PATH or in $CHROME";
+        assert!(env::var_os("CUPROBE_REQUIRE_ALL").is_none_or(|all| all != "1"), "{why}");
+        println!("skipped: the HTML report in a browser ({why})");
+    }
+    found
+}
+
+/// Runs each command, and has probe.html say what its page is like at each width.
+fn inspect(browser: &OsString, desk: &Desk, commands: &[&str]) -> Vec<Value> {
+    let mut frames = String::new();
+    for (index, command) in commands.iter().enumerate() {
+        desk.run(&format!("{command} --out {index}.html"), 0);
+        for width in [1280, 360] {
+            frames += &format!(r#"<iframe src="{index}.html" width="{width}"></iframe>"#);
+        }
+    }
+    desk.write("probe.html", include_str!("probe.html").replace("FRAMES", &frames));
+    let output = assert_cmd::Command::new(browser)
+        .args([
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--disable-dev-shm-usage",
+            "--dump-dom",
+        ])
+        .args(["--allow-file-access-from-files", "--disable-background-networking"])
+        .arg("--host-resolver-rules=MAP * ~NOTFOUND")
+        .arg(format!("--user-data-dir={}", desk.path(".profile").display()))
+        .arg(desk.path("probe.html"))
+        .timeout(Duration::from_secs(120))
+        .unwrap();
+    let dom = String::from_utf8(output.stdout).unwrap();
+    let answer = dom.split_once("<pre>").and_then(|(_, rest)| rest.split_once("</pre>"));
+    let pages: Vec<Value> = serde_json::from_str(answer.expect("the probe ran").0).unwrap();
+    assert_eq!(pages.len(), 2 * commands.len());
+    for page in &pages {
+        assert_eq!(page["active"], 0, "something could run or load");
+        assert_eq!(page["overflow"], 0, "the page scrolls sideways at {} px", page["width"]);
+    }
+    pages
+}
+
+#[test]
+fn every_chart_is_drawn_wide_and_narrow() {
+    let Some(browser) = chromium() else { return };
+    let desk = Desk::new();
+    desk.save("a.json", &healthy()).save("b.json", &troubled());
+    let pages = inspect(&browser, &desk, &["report a.json", "compare a.json b.json"]);
+    for (page, runs) in pages.iter().zip([1, 1, 2, 2]) {
+        let drawn = |selector: &str| page["drawn"][selector].as_u64().unwrap();
+        assert_eq!(drawn("#verdicts tbody tr"), 3 + runs);
+        assert_eq!(drawn("#machines tbody tr") > 0, runs == 2);
+        assert_eq!(drawn("#timelines .lane i"), 12 * runs);
+        assert_eq!(drawn("#against-size polyline"), 8 * runs);
+        assert_eq!(drawn("#against-size svg .limit"), if runs == 1 { 2 } else { 8 });
+        assert_eq!(drawn("#async-copies td > span"), 144 * runs);
+        assert_eq!(drawn("#async-copies td > .warning"), 4 * runs);
+        assert_eq!(drawn("#against-threads polyline"), 18);
+        assert_eq!(page["clipped"], 0, "a chart draws outside its box");
+    }
+}
+
+#[test]
+fn markup_in_a_file_is_shown_as_text() {
+    let Some(browser) = chromium() else { return };
+    for page in inspect(&browser, &hostile::desk_with_markup(), &hostile::COMMANDS) {
+        assert_says(page["heading"].as_str().unwrap(), &[MARKUP]);
+    }
+}

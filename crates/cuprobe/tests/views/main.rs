@@ -1,0 +1,110 @@
+//! `report` and `compare`, driven through the real binary on files made here.
+
+mod compare;
+mod fleet;
+mod hostile;
+mod html;
+mod report;
+
+use std::fs;
+use std::path::PathBuf;
+
+use assert_cmd::cargo::cargo_bin_cmd;
+use cuprobe_record::{Run, Severity, Status, ThreadCall};
+use cuprobe_specimens::{self as specimens, finding, scenario_mut};
+use tempfile::TempDir;
+
+const FORMATS: [&str; 5] = ["table", "markdown", "json", "csv", "html"];
+
+/// A folder of result files, in which the binary is run.
+struct Desk(TempDir);
+
+struct Outcome {
+    stdout: String,
+    stderr: String,
+}
+
+impl Desk {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    fn save(&self, name: &str, run: &Run) -> &Self {
+        self.write(name, run.to_json())
+    }
+
+    /// Runs a command line, split at spaces, and checks its exit status.
+    #[track_caller]
+    fn run(&self, line: &str, status: i32) -> Outcome {
+        let mut command = cargo_bin_cmd!("cuprobe");
+        command
+            .current_dir(self.0.path())
+            .env_remove("CUPROBE_RESULTS")
+            .env_remove("CLICOLOR_FORCE");
+        let output = command.args(line.split(' ')).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(output.status.code(), Some(status), "cuprobe {line}\n{stderr}");
+        Outcome { stdout, stderr }
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str, status: i32) -> serde_json::Value {
+        serde_json::from_str(&self.run(&format!("{line} --format json"), status).stdout).unwrap()
+    }
+}
+
+#[track_caller]
+fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "`{phrase}` is not in:\n{text}");
+    }
+}
+
+fn healthy() -> Run {
+    specimens::run("healthy", 1, 3)
+}
+
+/// The healthy run, with one of everything that can be wrong.
+fn troubled() -> Run {
+    let mut run = Run { label: "troubled".to_owned(), ..healthy() };
+    run.machine.driver = Some("501.2".to_owned());
+    run.surroundings.push(finding("gpu-busy", "busy", Severity::Note));
+    specimens::scale(&mut run, "triad", 0.9);
+    scenario_mut(&mut run, "kernels/stream").caveats.push("The GPU was throttled.".to_owned());
+    scenario_mut(&mut run, "managed/coherence").findings[1] =
+        finding("across-gpus", "corrupt", Severity::Fault);
+    let overlap = &mut scenario_mut(&mut run, "streams/thread-overlap").findings[0];
+    *overlap = finding("launch-then-sync", "serialized", Severity::Hazard);
+    overlap.headline = true;
+
+    let hung = scenario_mut(&mut run, "cublas/threads");
+    (hung.status, hung.reason) = (Status::TimedOut, Some("It passed its deadline.".to_owned()));
+    hung.threads = [Some("cudaLaunchKernel"), None]
+        .into_iter()
+        .zip(1..)
+        .map(|(call, n)| ThreadCall {
+            thread: format!("worker {n}"),
+            call: call.map(String::from),
+            seconds: 9.5,
+        })
+        .collect();
+    hung.measurements.clear();
+    run.scenarios.push(cuprobe_record::ScenarioResult {
+        id: "peer/integrity".to_owned(),
+        status: Status::Skipped,
+        reason: Some("It needs two GPUs.".to_owned()),
+        ..Default::default()
+    });
+    run
+}

@@ -1,0 +1,140 @@
+//! What a comparison says in cases that have one right answer.
+
+use cuprobe_record::compare::{Cause, Comparison, Decision, Threshold};
+use cuprobe_record::{Better, Run, ScenarioResult, Severity, Status};
+use cuprobe_specimens::{self as specimens, Noise, finding, scenario_mut};
+
+use crate::{decisions, digests};
+
+/// A run of one figure whose rounds have one sample each.
+fn figure(better: Better, rounds: &[f64]) -> Run {
+    let mut run = specimens::lone_figure(0, 0, Noise::DEVICE);
+    run.scenarios[0].measurements[0].better = better;
+    run.scenarios[0].measurements[0].rounds = rounds.iter().map(|&value| vec![value]).collect();
+    run
+}
+
+#[test]
+fn rounds_decide() {
+    use Better::{Higher, Lower, Neither};
+    const STEADY: &[f64] = &[100.0, 100.2, 99.9, 100.1, 99.8];
+    let cases: [(Better, &[f64], &[f64], Decision); 16] = [
+        (Higher, STEADY, STEADY, Decision::Same),
+        (Higher, STEADY, &[90.0, 90.2, 89.9], Decision::Worse),
+        (Lower, STEADY, &[90.0, 90.2, 89.9], Decision::Better),
+        (Lower, STEADY, &[110.0, 110.2, 109.9], Decision::Worse),
+        (Neither, STEADY, &[90.0, 90.2, 89.9], Decision::Changed),
+        // Certain, but too small to matter.
+        (Higher, STEADY, &[98.0, 98.1, 97.9], Decision::Same),
+        // On the threshold.
+        (Higher, STEADY, &[95.0, 95.6, 94.8], Decision::Unclear),
+        (Higher, STEADY, &[60.0, 120.0, 85.0], Decision::Unclear),
+        // A stray round is set aside for `same`, and never for an alarm.
+        (Higher, STEADY, &[100.0, 100.2, 80.0, 99.9, 100.1], Decision::Same),
+        (Higher, STEADY, &[90.0, 90.2, 100.0, 89.9, 90.1], Decision::Unclear),
+        // One round borrows the other run's spread, or else shows only gross changes.
+        (Higher, STEADY, &[90.0], Decision::Worse),
+        (Higher, &[100.0], &[100.0], Decision::Unclear),
+        (Higher, &[100.0], &[80.0], Decision::Unclear),
+        (Higher, &[100.0], &[10.0], Decision::Worse),
+        (Lower, &[0.0, 0.0], &[0.0, 0.0], Decision::Same),
+        (Higher, STEADY, &[], Decision::Missing),
+    ];
+    for (better, baseline, other, expected) in cases {
+        let decided = decisions(&figure(better, baseline), &figure(better, other))[0].1;
+        assert_eq!(decided, expected, "{better} is better: {baseline:?} then {other:?}");
+    }
+}
+
+#[test]
+fn scatter_within_rounds_counts_even_when_their_medians_agree() {
+    let scattered = |level: f64| {
+        let mut run = figure(Better::Higher, &[]);
+        run.scenarios[0].measurements[0].rounds = vec![vec![level * 0.7, level, level * 1.3]; 3];
+        run
+    };
+    assert_eq!(decisions(&scattered(100.0), &scattered(90.0))[0].1, Decision::Unclear);
+}
+
+#[test]
+fn one_steady_figure_made_a_tenth_worse_is_the_only_change() {
+    for (rounds, id) in [3, 4, 5].into_iter().flat_map(|n| [(n, "triad"), (n, "pinned-h2d")]) {
+        let baseline = specimens::run("a", 1, rounds);
+        let mut edited = baseline.clone();
+        let figures = edited.scenarios.iter_mut().flat_map(|scenario| &mut scenario.measurements);
+        let samples =
+            figures.filter(|figure| figure.id == id).flat_map(|f| f.rounds.iter_mut().flatten());
+        samples.for_each(|sample| *sample *= 0.9);
+        let mut changes = decisions(&baseline, &edited);
+        changes.retain(|(_, decision)| decision.is_change());
+        assert_eq!(changes, [(id.to_owned(), Decision::Worse)], "{rounds} rounds");
+    }
+}
+
+#[test]
+fn unlike_figures_are_not_judged() {
+    type Edit = fn(&mut ScenarioResult);
+    let cases: [(Edit, Decision); 8] = [
+        (|_| {}, Decision::Worse),
+        (|scenario| scenario.revision = 2, Decision::DifferentRevision),
+        (|scenario| scenario.status = Status::Skipped, Decision::Skipped),
+        (|scenario| scenario.status = Status::TimedOut, Decision::Failed),
+        (|scenario| scenario.id = "other".to_owned(), Decision::Missing),
+        (
+            |scenario| scenario.measurements[0].unit = "MB/s".to_owned(),
+            Decision::DifferentConditions,
+        ),
+        (|scenario| scenario.measurements[0].better = Better::Lower, Decision::DifferentConditions),
+        (
+            |scenario| _ = scenario.measurements[0].params.insert("bytes".to_owned(), 1.into()),
+            Decision::DifferentConditions,
+        ),
+    ];
+    for (edit, expected) in cases {
+        let mut halved = figure(Better::Higher, &[50.0; 3]);
+        edit(&mut halved.scenarios[0]);
+        assert_eq!(decisions(&figure(Better::Higher, &[100.0; 3]), &halved)[0].1, expected);
+    }
+}
+
+#[test]
+fn only_new_trouble_is_a_regression() {
+    let healthy = specimens::run("healthy", 1, 3);
+    let mut broken = healthy.clone();
+    scenario_mut(&mut broken, "managed/coherence").findings[1] =
+        finding("across-gpus", "corrupt", Severity::Fault);
+    scenario_mut(&mut broken, "streams/thread-overlap").findings[0] =
+        finding("launch-then-sync", "serialized", Severity::Hazard);
+    scenario_mut(&mut broken, "kernels/stream").status = Status::Crashed;
+    scenario_mut(&mut broken, "cublas/threads").status = Status::Skipped;
+
+    let runs = digests([&healthy, &broken]);
+    let comparison = Comparison::new(&runs, Threshold::default()).unwrap();
+    let causes: Vec<_> = comparison.regressions.iter().map(|r| (r.scenario, &r.cause)).collect();
+    assert_eq!(
+        causes,
+        [
+            ("managed/coherence", &Cause::NewFault("across-gpus")),
+            ("kernels/stream", &Cause::NewFailure)
+        ]
+    );
+    let findings = comparison.scenarios.iter().flat_map(|scenario| &scenario.findings);
+    let differing: Vec<_> = findings.filter(|row| row.differs).map(|row| row.id).collect();
+    assert_eq!(differing, ["launch-then-sync", "across-gpus"]);
+
+    for later in [&healthy, &broken] {
+        let runs = digests([&broken, later]);
+        assert_eq!(Comparison::new(&runs, Threshold::default()).unwrap().regressions, []);
+    }
+}
+
+#[test]
+fn namesakes_are_told_apart() {
+    let mut runs = ["node", "node", "node", "other"]
+        .map(|label| Run { label: label.to_owned(), ..specimens::run("", 0, 0) });
+    runs[2].machine.gpus[0].index = 1;
+    let runs = digests(&runs);
+    let comparison = Comparison::new(&runs, Threshold::default()).unwrap();
+    let names: Vec<&str> = comparison.runs.iter().map(|run| run.name.as_str()).collect();
+    assert_eq!(names, ["node GPU 0 #1", "node GPU 0 #2", "node GPU 1", "other"]);
+}

@@ -1,0 +1,95 @@
+//! Files as people pass them around.
+
+use cuprobe_record::{MAX_FILE_BYTES, Problem, Run, parse, read};
+use cuprobe_specimens::{self as specimens, Noise};
+use serde_json::{Value, json};
+
+fn small() -> Run {
+    Run { label: "salle à 🖥".to_owned(), ..specimens::lone_figure(1, 3, Noise::DEVICE) }
+}
+
+fn edited(edit: impl FnOnce(&mut Value)) -> Vec<u8> {
+    let mut value = serde_json::to_value(small()).unwrap();
+    edit(&mut value);
+    serde_json::to_vec_pretty(&value).unwrap()
+}
+
+fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(order).collect()
+}
+
+#[test]
+fn every_spelling_of_a_file_gives_the_same_run() {
+    let text = small().to_json();
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let spellings = [
+        ("a mark and CRLF", marked.clone().into_bytes()),
+        ("UTF-16 from PowerShell", utf16(&marked, u16::to_le_bytes)),
+        ("big-endian UTF-16", utf16(&marked, u16::to_be_bytes)),
+        ("UTF-16 without a mark", utf16(&text, u16::to_le_bytes)),
+        ("reindented, with sorted keys", edited(|_| {})),
+        (
+            "unknown fields",
+            edited(|run| {
+                run["comment"] = json!({ "by": ["someone"] });
+                run["scenarios"][0]["measurements"][0]["colour"] = json!("red");
+            }),
+        ),
+    ];
+    for (spelling, bytes) in spellings {
+        assert_eq!(parse(&bytes).unwrap(), small(), "{spelling}");
+    }
+}
+
+#[test]
+fn a_refusal_names_the_cause() {
+    let twice =
+        |run: &mut Value| run["scenarios"] = json!([run["scenarios"][0], run["scenarios"][0]]);
+    let cases = [
+        (b" \r\n".to_vec(), "empty"),
+        (b"\xff\xfe".to_vec(), "empty"),
+        (b"\x1f\x8b\x08\x00".to_vec(), "not UTF-8"),
+        (b"<html>".to_vec(), "not valid JSON"),
+        (br#"{"benchmarks": []}"#.to_vec(), "not a cuprobe result"),
+        (br#"{"format": "json"}"#.to_vec(), "not a cuprobe result"),
+        (b"[1, 2]".to_vec(), "not a cuprobe result"),
+        (br#"{"format": 2, "runs": []}"#.to_vec(), "format 2, newer"),
+        (edited(|run| run["format"] = json!(2)), "format 2, newer"),
+        (edited(|run| run["scenarios"][0]["status"] = json!("fine")), "scenarios[0].status"),
+        (edited(|run| _ = run.as_object_mut().unwrap().remove("simulated")), "`simulated`"),
+        (edited(twice), "the scenario `lone` twice"),
+    ];
+    for (bytes, cause) in cases {
+        let message = parse(&bytes).unwrap_err().to_string();
+        assert!(message.contains(cause), "`{message}` does not say `{cause}`");
+    }
+}
+
+#[test]
+fn a_file_cut_anywhere_is_truncated() {
+    let text = small().to_json();
+    for whole in [text.trim_end().as_bytes(), &utf16(text.trim_end(), u16::to_le_bytes)] {
+        for length in 2..whole.len() {
+            let outcome = parse(&whole[..length]);
+            assert!(matches!(outcome, Err(Problem::Truncated(_))), "at {length}: {outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn a_file_over_the_limit_is_refused_by_name() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
+    let error = read(file.path()).unwrap_err();
+    assert!(matches!(error.problem, Problem::TooLarge));
+    assert!(error.to_string().contains(file.path().to_str().unwrap()));
+}
+
+#[test]
+fn a_whole_run_is_small_and_has_a_line_for_each_measurement() {
+    let run = specimens::run("a", 1, 5);
+    let text = run.to_json();
+    let figures: usize = run.scenarios.iter().map(|scenario| scenario.measurements.len()).sum();
+    assert_eq!(text.lines().filter(|line| line.contains(r#""unit":"#)).count(), figures);
+    assert!(figures >= 450 && text.len() < 500_000, "{figures} figures, {} bytes", text.len());
+}
