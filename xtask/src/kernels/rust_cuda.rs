@@ -44,7 +44,7 @@ pub(super) fn compile(workspace: &Workspace) -> Result<Compiled> {
     let code = cmd!(sh, "cargo run --release --manifest-path builder/Cargo.toml")
         .arg("--features=cuda_builder/rustc_codegen_nvvm")
         .read()
-        .context("rust-cuda failed; its back end needs LLVM 7 and the nightly that it pins")?;
+        .context("rust-cuda failed; it needs LLVM 7, libclang and the nightly that it pins")?;
     Ok(Compiled { compiler: format!("rust-cuda (rustc {})", toolchain.version), code: code + "\n" })
 }
 

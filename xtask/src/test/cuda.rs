@@ -38,13 +38,15 @@ pub(super) fn nvcc(workspace: &Workspace) -> Result<()> {
 
 pub(super) fn cppcheck(workspace: &Workspace) -> Result<()> {
     let (sh, cppcheck) = (workspace.shell()?, need("cppcheck")?);
-    let findings = cmd!(sh, "{cppcheck} --quiet --inline-suppr --language=c++ --std=c++17 {TWINS} {HOST_LOOPS}")
-        .arg("--enable=warning,style,performance,portability")
-        .args(
-            ["__global__", "__device__", "__shared__", "__restrict__"]
-                .map(|word| format!("-D{word}=")),
-        )
-        .read_stderr()?;
+    let findings = cmd!(
+        sh,
+        "{cppcheck} --quiet --inline-suppr --language=c++ --std=c++17 {TWINS} {HOST_LOOPS}"
+    )
+    .arg("--enable=warning,style,performance,portability")
+    .args(
+        ["__global__", "__device__", "__shared__", "__restrict__"].map(|word| format!("-D{word}=")),
+    )
+    .read_stderr()?;
     ensure!(findings.is_empty(), "cppcheck has findings\n{findings}");
     Ok(())
 }

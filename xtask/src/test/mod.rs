@@ -54,7 +54,9 @@ impl std::error::Error for Skipped {}
 
 /// Finds a program that a check cannot do without.
 fn need(program: &str) -> Result<PathBuf> {
-    Ok(which::which(program).map_err(|_| Skipped(format!("{program} is not installed")))?)
+    // Debian keeps daemons off an ordinary user's PATH.
+    let found = which::which(program).or_else(|_| which::which(format!("/usr/sbin/{program}")));
+    Ok(found.map_err(|_| Skipped(format!("{program} is not installed")))?)
 }
 
 pub(crate) fn run(workspace: &Workspace, mut arguments: Arguments) -> Result<()> {

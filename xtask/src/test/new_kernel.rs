@@ -30,13 +30,13 @@ const MISTAKES: [Mistake; 3] = [
         kernel: "trial_panic",
         line: "assert!(i != 77); *out.add(i) = a.mul_add(b, a);",
         status: "failed",
-        reason: "",
+        reason: "LAUNCH_FAILED",
     },
     Mistake {
         kernel: "trial_address",
-        line: "(4 as *mut f32).add(i).write_volatile(a.mul_add(b, a));",
+        line: "out.with_addr(4).write_volatile(a.mul_add(b, a));",
         status: "crashed",
-        reason: "",
+        reason: "died",
     },
 ];
 

@@ -22,13 +22,15 @@ pub(super) fn copy_of(workspace: &Workspace) -> Result<Shell> {
     sh.remove_path(&copy)?;
     let files = cmd!(sh, "{git} ls-files -z --cached --others --exclude-standard").read()?;
     for file in files.split('\0').filter(|file| workspace.root.join(file).is_file()) {
-        // Writing gives a new time, so nothing built from an earlier copy passes as current.
         sh.write_file(copy.join(file), sh.read_binary_file(file)?)?;
     }
     sh.change_dir(copy);
     sh.set_var("CARGO_TARGET_DIR", folder(workspace).join("target"));
     sh.set_var("CARGO_INCREMENTAL", "0");
     sh.set_var("CUPROBE_PROFILE", "dev");
+    // Only dependencies may carry over: `cargo install --git` would take an earlier copy's build as
+    // its own, without looking at a source file.
+    cmd!(sh, "cargo clean --quiet --workspace").run()?;
     Ok(sh)
 }
 
