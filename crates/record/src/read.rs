@@ -119,7 +119,7 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
 fn diagnose(text: &str) -> Problem {
     #[derive(Deserialize)]
     struct Envelope {
-        format: u64,
+        format: serde_json::Value,
         machine: Option<IgnoredAny>,
         scenarios: Option<IgnoredAny>,
     }
@@ -130,17 +130,23 @@ fn diagnose(text: &str) -> Problem {
     if let Err(error) = serde_json::from_str::<IgnoredAny>(text) {
         return Problem::NotJson(error);
     }
-    match serde_json::from_str::<Envelope>(text) {
-        Ok(Envelope { format, .. }) if format > FORMAT.into() => Problem::Newer(format),
-        Ok(Envelope { machine: None, scenarios: None, .. }) | Err(_) => Problem::Foreign,
-        Ok(Envelope { format, .. }) => {
-            let mut json = serde_json::Deserializer::from_str(text);
-            Problem::Damaged(match serde_path_to_error::deserialize::<_, Run>(&mut json) {
-                Err(error) => error.to_string(),
-                Ok(_) => format!("there is no format {format}"),
-            })
-        }
+    let envelope = serde_json::from_str::<Envelope>(text).ok();
+    let Some(Envelope { format, machine, scenarios }) =
+        envelope.filter(|_| text.trim().starts_with('{'))
+    else {
+        return Problem::Foreign;
+    };
+    if let Some(newer) = format.as_u64().filter(|&format| format > FORMAT.into()) {
+        return Problem::Newer(newer);
     }
+    if machine.is_none() && scenarios.is_none() {
+        return Problem::Foreign;
+    }
+    let mut json = serde_json::Deserializer::from_str(text);
+    Problem::Damaged(match serde_path_to_error::deserialize::<_, Run>(&mut json) {
+        Err(error) => error.to_string(),
+        Ok(_) => format!("there is no format {format}"),
+    })
 }
 
 /// Runs are matched up by id, so with a repeated id a comparison would have to guess.

@@ -7,15 +7,14 @@ use serde::Serialize;
 use super::FALSE_ALARMS;
 use super::digest::Figure;
 use super::rounds::{Evidence, Rounds};
-use super::student::{Critical, MAX_FREEDOM};
+use super::student::Critical;
 use crate::Better;
-
-/// The spread between processes that is assumed when neither run has two rounds to show it: about
-/// that of the noisiest host latencies.
-const ASSUMED_SPREAD: f64 = 0.25;
 
 /// A comparison of fewer figures is held to the standard for this many: 1% for each.
 const MIN_PAIRS: usize = 5;
+
+/// The most that a figure's rounds may spread for its level to count as sharp.
+const SHARP_SPREAD: f64 = 0.015;
 
 /// A figure's kin are this many neighbours in size on each side, at most a factor of two away.
 const KIN_REACH: usize = 6;
@@ -125,6 +124,26 @@ pub(super) struct Pair<'a> {
     pub(super) other: &'a Figure,
 }
 
+impl Pair<'_> {
+    fn log_ratio(&self) -> Option<f64> {
+        let log = |figure: &Figure| figure.evidence.and(figure.median).map(f64::ln);
+        Some(log(self.other)? - log(self.baseline)?)
+    }
+
+    /// Some figures take one of two levels in each process, and by luck one run gets mostly the one
+    /// and the next mostly the other. With strays set aside, that would pass for a change. It gives
+    /// itself away by a stray at the other run's level, which can be told only if levels are sharp.
+    fn may_have_two_modes(&self, spread: f64) -> bool {
+        let strays_to = |from: &Figure, to: &Figure| {
+            let distance = from.evidence?.stray? - to.evidence?.typical.mean;
+            Some(distance.abs() < SHARP_SPREAD + 3.0 * spread)
+        };
+        spread > SHARP_SPREAD
+            || strays_to(self.baseline, self.other) == Some(true)
+            || strays_to(self.other, self.baseline) == Some(true)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Judgement {
     pub(super) decision: Decision,
@@ -153,28 +172,38 @@ impl Judge {
         let all = shifts(pairs, |evidence| evidence.all);
         let typical = shifts(pairs, |evidence| evidence.typical);
         let judge = |(pair, shifts): (&Pair, _)| match shifts {
-            (Some(all), Some(typical)) => self.figure(pair.other.better, all, typical),
-            _ => without_ratio(pair),
+            (Some(all), Some(typical)) => self.figure(pair, all, typical),
+            _ => without_interval(pair),
         };
         pairs.iter().zip(all.into_iter().zip(typical)).map(judge).collect()
     }
 
-    fn figure(&self, better: Better, all: Shift, typical: Shift) -> Judgement {
-        let is_same = |shift| self.bounds(shift).iter().all(|bound| bound.abs() <= self.threshold);
-        let [low, high] = self.bounds(all);
-        let matters = low > self.threshold || high < -self.threshold;
-        let chance = self.alarm.at(all.freedom) * all.error_with_drift();
-        let (decision, shift) = if matters && all.mean.abs() > chance {
-            (Decision::of_change(better, all.mean > 0.0), all)
-        } else if !is_same(all) && is_same(typical) {
-            // A stray round may be set aside to find that nothing changed, but never to raise an
-            // alarm: a figure with two modes looks just like one with a stray.
+    fn figure(&self, pair: &Pair, all: Shift, typical: Shift) -> Judgement {
+        let change =
+            |shift: Shift| (Decision::of_change(pair.other.better, shift.mean > 0.0), shift);
+        let (decision, shift) = if self.is_change(all) {
+            change(all)
+        } else if self.is_same(all) {
+            (Decision::Same, all)
+        } else if self.is_same(typical) {
             (Decision::Same, typical)
+        } else if self.is_change(typical) && !pair.may_have_two_modes(typical.spread) {
+            change(typical)
         } else {
-            (if is_same(all) { Decision::Same } else { Decision::Unclear }, all)
+            (Decision::Unclear, all)
         };
         let interval = Some(self.bounds(shift).map(f64::exp));
         Judgement { decision, ratio: Some(shift.median.exp()), interval }
+    }
+
+    fn is_same(&self, shift: Shift) -> bool {
+        self.bounds(shift).iter().all(|bound| bound.abs() <= self.threshold)
+    }
+
+    fn is_change(&self, shift: Shift) -> bool {
+        let [low, high] = self.bounds(shift);
+        let matters = low > self.threshold || high < -self.threshold;
+        matters && shift.mean.abs() > self.alarm.at(shift.freedom) * shift.error_with_drift()
     }
 
     /// The interval of the mean shift, widened if need be to hold the ratio that is shown.
@@ -184,11 +213,14 @@ impl Judge {
     }
 }
 
-/// Zero and negative figures have no ratio, so only an exact match says anything.
-fn without_ratio(pair: &Pair) -> Judgement {
-    let is_same = pair.baseline.constant.is_some() && pair.baseline.constant == pair.other.constant;
-    let decision = if is_same { Decision::Same } else { Decision::Unclear };
-    Judgement { decision, ratio: None, interval: None }
+/// One round gives a ratio and no more. Zero and negative figures do not even have that, so only an
+/// exact match says anything of them.
+fn without_interval(pair: &Pair) -> Judgement {
+    let ratio = pair.log_ratio().map(f64::exp);
+    let is_exact =
+        pair.baseline.constant.is_some() && pair.baseline.constant == pair.other.constant;
+    let decision = if is_exact && ratio.is_none() { Decision::Same } else { Decision::Unclear };
+    Judgement { decision, ratio, interval: None }
 }
 
 /// The logarithm of a ratio, and its noise.
@@ -204,22 +236,18 @@ struct Shift {
 }
 
 impl Shift {
+    /// Absent unless both runs have two rounds: one slow process looks just like a slow machine.
     fn new(pair: &Pair, choose: fn(Evidence) -> Rounds) -> Option<Self> {
         let (a, b) = (choose(pair.baseline.evidence?), choose(pair.other.evidence?));
+        if a.count < 2.0 || b.count < 2.0 {
+            return None;
+        }
+        // Welch's test, which does not take the two machines to be equally steady.
         let weight = a.count.recip() + b.count.recip();
-        let (variance, freedom) = match (a.count > 1.0, b.count > 1.0) {
-            // Welch's test, which does not take the two machines to be equally steady.
-            (true, true) => {
-                let (of_a, of_b) = (a.variance / a.count, b.variance / b.count);
-                let doubt = of_a.powi(2) / (a.count - 1.0) + of_b.powi(2) / (b.count - 1.0);
-                ((of_a + of_b) / weight, (of_a + of_b).powi(2) / doubt)
-            }
-            (false, false) => {
-                (a.variance.max(b.variance).max(ASSUMED_SPREAD.powi(2)), MAX_FREEDOM as f64)
-            }
-            _ => (a.variance.max(b.variance), a.count + b.count - 2.0),
-        };
-        let median = pair.other.median?.ln() - pair.baseline.median?.ln();
+        let (of_a, of_b) = (a.variance / a.count, b.variance / b.count);
+        let doubt = of_a.powi(2) / (a.count - 1.0) + of_b.powi(2) / (b.count - 1.0);
+        let (variance, freedom) = ((of_a + of_b) / weight, (of_a + of_b).powi(2) / doubt);
+        let median = pair.log_ratio()?;
         Some(Self { mean: b.mean - a.mean, median, spread: variance.sqrt(), weight, freedom })
     }
 

@@ -30,6 +30,8 @@ pub(super) struct Evidence {
     pub(super) all: Rounds,
     /// The same, without the one stray round if there is one.
     pub(super) typical: Rounds,
+    /// The level of that round.
+    pub(super) stray: Option<f64>,
 }
 
 impl Evidence {
@@ -39,18 +41,19 @@ impl Evidence {
         let mut rounds = sampled.map(|samples| Round::of(samples)).collect::<Option<Vec<_>>>()?;
         rounds.sort_by(|a, b| a.level.total_cmp(&b.level));
         let all = Rounds::of(&rounds)?;
-        Some(Self { all, typical: without_stray(&rounds).unwrap_or(all) })
+        let (stray, typical) = split_off_stray(&rounds).unzip();
+        Some(Self { all, typical: typical.unwrap_or(all), stray })
     }
 }
 
-fn without_stray(sorted: &[Round]) -> Option<Rounds> {
+fn split_off_stray(sorted: &[Round]) -> Option<(f64, Rounds)> {
     if sorted.len() < ROUNDS_TO_TELL_A_STRAY {
         return None;
     }
     [sorted.split_first()?, sorted.split_last()?].into_iter().find_map(|(extreme, rest)| {
-        Rounds::of(rest).filter(|rest| {
-            (extreme.level - rest.mean).abs() > STRAY_DISTANCE * rest.variance.sqrt()
-        })
+        let rest = Rounds::of(rest)?;
+        let is_stray = (extreme.level - rest.mean).abs() > STRAY_DISTANCE * rest.variance.sqrt();
+        is_stray.then_some((extreme.level, rest))
     })
 }
 

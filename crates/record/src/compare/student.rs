@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// More degrees of freedom than this are counted as this many, which errs a little on the safe side.
-pub(super) const MAX_FREEDOM: usize = 100;
+const MAX_FREEDOM: usize = 100;
 
 /// How many standard errors chance exceeds, in either direction, with a given probability.
 /// A comparison asks for the same few values a great many times, so they are kept.

@@ -18,7 +18,7 @@ fn figure(better: Better, rounds: &[f64]) -> Run {
 fn rounds_decide() {
     use Better::{Higher, Lower, Neither};
     const STEADY: &[f64] = &[100.0, 100.2, 99.9, 100.1, 99.8];
-    let cases: [(Better, &[f64], &[f64], Decision); 16] = [
+    let cases: [(Better, &[f64], &[f64], Decision); 17] = [
         (Higher, STEADY, STEADY, Decision::Same),
         (Higher, STEADY, &[90.0, 90.2, 89.9], Decision::Worse),
         (Lower, STEADY, &[90.0, 90.2, 89.9], Decision::Better),
@@ -29,14 +29,15 @@ fn rounds_decide() {
         // On the threshold.
         (Higher, STEADY, &[95.0, 95.6, 94.8], Decision::Unclear),
         (Higher, STEADY, &[60.0, 120.0, 85.0], Decision::Unclear),
-        // A stray round is set aside for `same`, and never for an alarm.
+        // A stray round is set aside, unless it shows that the figure has two modes.
         (Higher, STEADY, &[100.0, 100.2, 80.0, 99.9, 100.1], Decision::Same),
         (Higher, STEADY, &[90.0, 90.2, 100.0, 89.9, 90.1], Decision::Unclear),
-        // One round borrows the other run's spread, or else shows only gross changes.
-        (Higher, STEADY, &[90.0], Decision::Worse),
+        (Higher, STEADY, &[90.0, 90.2, 70.0, 89.9, 90.1], Decision::Worse),
+        (Higher, STEADY, &[80.0, 84.0, 45.0, 77.0, 82.0], Decision::Unclear),
+        // One round may be one slow process.
+        (Higher, STEADY, &[90.0], Decision::Unclear),
         (Higher, &[100.0], &[100.0], Decision::Unclear),
-        (Higher, &[100.0], &[80.0], Decision::Unclear),
-        (Higher, &[100.0], &[10.0], Decision::Worse),
+        (Higher, &[100.0], &[10.0], Decision::Unclear),
         (Lower, &[0.0, 0.0], &[0.0, 0.0], Decision::Same),
         (Higher, STEADY, &[], Decision::Missing),
     ];

@@ -30,7 +30,7 @@ fn decision_of(decisions: &[(String, Decision)], figure: &str) -> Decision {
 
 #[test]
 fn repeats_of_a_whole_run_raise_few_false_alarms_and_find_steady_figures_the_same() {
-    for (rounds, least_same) in [(1, [0.0, 0.0]), (3, [0.99, 0.6]), (5, [0.99, 0.8])] {
+    for (rounds, least_same) in [(3, [0.99, 0.6]), (5, [0.99, 0.8])] {
         let make = |seed| specimens::run("a", seed, rounds);
         let [alarm, kernel, copy] = rates(make, 40, |baseline, repeat| {
             let decisions = decisions(&baseline, &repeat);
@@ -46,7 +46,7 @@ fn repeats_of_a_whole_run_raise_few_false_alarms_and_find_steady_figures_the_sam
 fn a_loss_among_hundreds_of_figures_is_found() {
     const LOSSES: [(&str, f64); 4] =
         [("triad", 0.9), ("pinned-h2d", 0.9), ("pinned-d2h", 0.5), ("sdot-own-p50/4", 5.0)];
-    for (rounds, least) in [(3, [0.99, 0.5, 0.8, 0.3]), (5, [0.99, 0.65, 0.95, 0.7])] {
+    for (rounds, least) in [(3, [0.99, 0.5, 0.8, 0.3]), (5, [0.99, 0.75, 0.95, 0.7])] {
         let make = |seed| specimens::run("a", seed, rounds);
         let found = rates(make, 30, |baseline, mut later| {
             LOSSES

@@ -3,6 +3,7 @@
 mod decisions;
 mod error_rates;
 mod fleets;
+mod frozen;
 mod properties;
 mod reading;
 mod schema;

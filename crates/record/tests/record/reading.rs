@@ -52,11 +52,12 @@ fn a_refusal_names_the_cause() {
         (b"<html>".to_vec(), "not valid JSON"),
         (br#"{"benchmarks": []}"#.to_vec(), "not a cuprobe result"),
         (br#"{"format": "json"}"#.to_vec(), "not a cuprobe result"),
-        (b"[1, 2]".to_vec(), "not a cuprobe result"),
+        (b"[7, 8, 9]".to_vec(), "not a cuprobe result"),
         (br#"{"format": 2, "runs": []}"#.to_vec(), "format 2, newer"),
         (edited(|run| run["format"] = json!(2)), "format 2, newer"),
         (edited(|run| run["scenarios"][0]["status"] = json!("fine")), "scenarios[0].status"),
         (edited(|run| _ = run.as_object_mut().unwrap().remove("simulated")), "`simulated`"),
+        (edited(|run| run["format"] = json!("1")), "damaged: format: invalid type"),
         (edited(twice), "the scenario `lone` twice"),
     ];
     for (bytes, cause) in cases {
@@ -92,4 +93,12 @@ fn a_whole_run_is_small_and_has_a_line_for_each_measurement() {
     let figures: usize = run.scenarios.iter().map(|scenario| scenario.measurements.len()).sum();
     assert_eq!(text.lines().filter(|line| line.contains(r#""unit":"#)).count(), figures);
     assert!(figures >= 450 && text.len() < 500_000, "{figures} figures, {} bytes", text.len());
+}
+
+#[test]
+fn the_example_in_the_manual_is_a_result() {
+    let manual = include_str!("../../../../docs/result-format.md");
+    let example = manual.split("```").find_map(|block| block.strip_prefix("json")).unwrap();
+    let run = parse(example.as_bytes()).unwrap();
+    assert_eq!(run.scenarios[0].measurements[0].round_medians().len(), 2);
 }

@@ -146,7 +146,7 @@ fn outcome(comparison: &Comparison) -> Vec<Span> {
     } else {
         Tone::Warning.says(format!("{verdicts} No figure could be decided."))
     }];
-    lines.extend(one_round_warning(&comparison.runs));
+    lines.extend(one_round_warning(&comparison.runs, "its figures stay unclear"));
     if comparison.runs.len() > 2 * MAX_COLUMNS {
         let count = comparison.runs.len();
         lines.push(format!("To find the odd ones among these {count} runs, add --fleet.").into());
@@ -301,7 +301,7 @@ fn table<'a>(title: &str, changes: impl Iterator<Item = &'a Change<'a>>) -> Tabl
 }
 
 fn legend(comparison: &Comparison) -> Option<Span> {
-    comparison.figures.iter().any(|change| change.ratio.is_some()).then(|| {
+    comparison.figures.iter().any(|change| change.interval.is_some()).then(|| {
         Tone::Quiet.says(format!(
             "Intervals are 95%. A change counts if its interval lies beyond {}, and if chance \
              would not produce it among this many figures.",

@@ -23,7 +23,7 @@ pub(crate) fn report(fleet: &Fleet, extent: Extent) -> Document {
     let (runs, kinds) =
         (text::count(fleet.runs.len(), "run"), text::count(fleet.groups.len(), "kind"));
     document.lines([tone.says(format!("{runs} on {kinds} of GPU. {stand_out}."))]);
-    document.lines(one_round_warning(&fleet.runs));
+    document.lines(one_round_warning(&fleet.runs, "only gross outliers are named"));
 
     for group in &fleet.groups {
         document.heading(heading(fleet, group));

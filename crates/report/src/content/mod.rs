@@ -20,12 +20,12 @@ fn begin(simulated: bool) -> Document {
     document
 }
 
-fn one_round_warning(runs: &[Participant]) -> Option<Span> {
+fn one_round_warning(runs: &[Participant], consequence: &str) -> Option<Span> {
     runs.iter().any(|run| run.rounds == 1).then(|| {
-        Tone::Warning.says(
-            "One round cannot show how processes differ, so only large changes can be told from \
-             chance. Run without --quick to find the others.",
-        )
+        Tone::Warning.says(format!(
+            "A run of one round cannot tell a slow process from a slow machine, so {consequence}. \
+             Repeat it without --quick."
+        ))
     })
 }
 

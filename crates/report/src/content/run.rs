@@ -1,7 +1,5 @@
 //! The report on one run.
 
-use std::cmp::Reverse;
-
 use cuprobe_record::{
     Finding, Measurement, Run, SURROUNDINGS, ScenarioResult, Severity, Status, stats, text,
 };
@@ -39,12 +37,12 @@ pub(crate) fn summary(run: &Run) -> Document {
     let failures = run.scenarios.iter().filter(|scenario| scenario.status.is_failure());
     document.entries(with(Severity::Fault).map(explained).chain(failures.map(ending)));
 
-    let mut hazards: Vec<_> = with(Severity::Hazard).collect();
-    hazards.sort_by_key(|(_, finding)| Reverse(finding.headline));
-    document.entries(hazards.into_iter().map(|(scenario, finding)| {
-        let deserves_cure = finding.headline || is_filtered || scenario == SURROUNDINGS;
-        if deserves_cure { explained((scenario, finding)) } else { brief((scenario, finding)) }
-    }));
+    let (foremost, others): (Vec<_>, Vec<_>) =
+        with(Severity::Hazard).partition(|&(scenario, finding)| {
+            finding.headline || is_filtered || scenario == SURROUNDINGS
+        });
+    document.entries(foremost.into_iter().map(explained));
+    document.entries(others.into_iter().map(brief));
 
     let notes =
         with(Severity::Note).filter(|(scenario, _)| is_filtered || *scenario == SURROUNDINGS);

@@ -14,8 +14,8 @@ const RIGHT: f64 = WIDTH - 24.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = HEIGHT - 22.0;
 
-/// The least distance between two labels along the bottom.
-const LABEL_ROOM: f64 = 52.0;
+/// The width of a character of a label, with some to spare.
+const CHARACTER: f64 = 7.5;
 
 /// Values without a limit that span more than this factor get a logarithmic scale.
 const MAX_LINEAR_SPAN: f64 = 50.0;
@@ -52,7 +52,8 @@ impl Render for Plot<'_> {
         // The largest size matters most, so the labels are thinned from the right.
         let mut places: Vec<f64> = points().map(|point| point.0).collect();
         places.sort_by(|a, b| b.total_cmp(a));
-        places.dedup_by(|next, kept| x(*kept) - x(*next) < LABEL_ROOM);
+        let longest = places.iter().map(|&place| (self.label)(place).len()).max().unwrap_or(0);
+        places.dedup_by(|next, kept| x(*kept) - x(*next) < CHARACTER * (longest + 1) as f64);
 
         // A limit that all lines share belongs to none of them.
         let limit_class = |lines: &[(f64, usize)]| match limits.len() {
@@ -136,8 +137,12 @@ impl Scale {
     }
 }
 
-/// A round value, without the zeros that [`text::number`] pads it with.
+/// A round value, short enough for the margin.
 fn tick_label(value: f64) -> String {
+    if (1e4..1e9).contains(&value) {
+        let (size, prefix) = if value < 1e6 { (1e3, "k") } else { (1e6, "M") };
+        return tick_label(value / size) + prefix;
+    }
     let label = text::number(value);
     let has_decimals = label.contains('.') && !label.contains('e');
     if has_decimals { label.trim_end_matches('0').trim_end_matches('.').to_owned() } else { label }

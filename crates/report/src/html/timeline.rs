@@ -58,7 +58,7 @@ fn one(timeline: &Timeline, source: &str, run: &Run) -> Markup {
                             @let (left, width) = (percent(bar.start_us - start), percent(bar.end_us - bar.start_us));
                             @let (class, what) = look(bar.activity);
                             i class=(class)
-                                style=(format!("left:{left:.2}%;width:{width:.2}%"))
+                                style=(format!("--at:{left:.2}%;width:{width:.2}%"))
                                 title={ (what) ", " (time(bar.start_us)) " to " (time(bar.end_us)) } {}
                         }
                     }
