@@ -13,7 +13,7 @@ pub(crate) fn describe() -> Machine {
         System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::nothing().with_ram()));
     let os_kernel = System::kernel_version();
     let settings =
-        SETTINGS.iter().filter_map(|&(name, ..)| Some((name.into(), std::env::var(name).ok()?)));
+        SETTINGS.iter().filter_map(|it| Some((it.name.into(), std::env::var(it.name).ok()?)));
     Machine {
         platform: Some(platform(os_kernel.as_deref().unwrap_or_default(), Path::new("/"))),
         os: System::long_os_version(),

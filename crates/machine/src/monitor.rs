@@ -56,7 +56,8 @@ impl Monitor {
 /// A worker that has just ended can stay on the list for a moment, so a count is taken twice.
 fn lasting_processes(device: &Device) -> usize {
     let count = || device.running_compute_processes_count().unwrap_or(0) as usize;
-    if count() == 0 {
+    // Windows lists every program that has a window.
+    if cfg!(windows) || count() == 0 {
         return 0;
     }
     std::thread::sleep(Duration::from_millis(100));

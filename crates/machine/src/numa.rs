@@ -22,8 +22,10 @@ fn keep_to(processors: &[usize]) {
     let mut wanted = CpuSet::new();
     let usable = processors.iter().filter(|&&it| it < CpuSet::MAX_CPU && allowed.is_set(it));
     usable.for_each(|&processor| wanted.set(processor));
-    // An empty set is refused, which leaves the thread where it was.
-    let _ = sched_setaffinity(None, &wanted);
+    // Too few processors would distort more than far memory does.
+    if wanted.count() >= allowed.count().min(4) {
+        let _ = sched_setaffinity(None, &wanted);
+    }
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -81,6 +81,16 @@ impl Evidence<'_> {
         has_attribute(self.machine, attribute)
     }
 
+    /// Why ten threads did not scale: too few processors, or else the usual suspect.
+    pub(crate) fn suspect_for_contention(&self) -> String {
+        match self.machine.cpu_threads {
+            Some(processors @ ..10) => {
+                format!("Suspected: ten threads share {processors} processors.")
+            }
+            _ => "Suspected: the threads take turns inside the driver.".into(),
+        }
+    }
+
     /// Whether launches were seen to wait for their kernels.
     pub(crate) fn launches_block(&self) -> bool {
         self.tally(LAUNCHES_BLOCK).is_some_and(Tally::mostly)

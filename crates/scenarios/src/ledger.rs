@@ -1,6 +1,9 @@
 //! Gathers what a scenario's workers report into its result.
 
-use cuprobe_record::{Machine, Measurement, Observation, ScenarioResult, Status, ThreadCall};
+use cuprobe_record::{
+    Better, Finding, Machine, Measurement, Observation, ScenarioResult, Severity, Status,
+    ThreadCall,
+};
 
 use crate::diagnosis::{Verdict, fault};
 use crate::{Entry, Scenario};
@@ -21,6 +24,7 @@ impl Scenario {
         for entry in entries {
             match entry {
                 Entry::Measurement(new) => add_samples(&mut round.measurements, new),
+                Entry::Take(new) => keep_best(&mut round.measurements, new),
                 Entry::Observation(new) => add_counts(&mut round.observations, new),
                 Entry::Timeline(new) => {
                     if result.timelines.iter().all(|known| known.title != new.title) {
@@ -64,29 +68,40 @@ impl Scenario {
 
     /// Works the findings out afresh from the evidence so far.
     ///
-    /// A scenario that did not finish keeps only its faults: half an experiment can prove that
-    /// something is broken, but not that it is sound.
+    /// A step that did not finish can add only faults: half an experiment can prove that something
+    /// is broken, but not that it is sound. What earlier steps found still stands.
     pub fn conclude(&self, machine: &Machine, result: &mut ScenarioResult) {
-        let mut findings = std::mem::take(&mut result.findings);
-        findings.retain(|finding| finding.id == "data");
-        findings.extend(self.diagnose.iter().filter_map(|diagnosis| diagnosis.of(machine, result)));
-        if result.status != Status::Ran {
-            findings.retain(|finding| finding.severity == cuprobe_record::Severity::Fault);
+        let mut earlier = std::mem::take(&mut result.findings);
+        let judged = self.diagnose.iter().filter_map(|diagnosis| diagnosis.of(machine, result));
+        if result.status == Status::Ran {
+            result.findings = judged.collect();
+            return;
         }
-        if findings.iter().all(|finding| finding.id != "progress") {
-            findings.extend(hang(result).map(|verdict| verdict.about("progress")));
-        }
-        result.findings = findings;
+        let hang = hang(result).map(|verdict| verdict.about(PROGRESS));
+        let is_fault =
+            |finding: &Finding| finding.severity == Severity::Fault && finding.id != PROGRESS;
+        let faults: Vec<_> = judged.filter(is_fault).chain(hang).collect();
+        earlier.retain(|it| it.id != PROGRESS && faults.iter().all(|fault| fault.id != it.id));
+        result.findings = [faults, earlier].concat();
     }
 }
+
+const PROGRESS: &str = "progress";
 
 /// The verdict on a scenario that timed out with threads stuck in calls. One that was merely slow,
 /// with its calls still returning, has none.
 pub(crate) fn hang(result: &ScenarioResult) -> Option<Verdict> {
-    /// No call that a scenario makes waits longer than a hold.
-    const STUCK_SECONDS: f64 = 2.0;
+    /// These compile or set things up, and can take many seconds on a healthy machine. No other
+    /// call waits for longer than a hold.
+    const SLOW_CALLS: [&str; 6] =
+        ["cuInit", "Ctx", "cuModule", "cublasCreate", "cuMemHostAlloc", "cuMemHostRegister"];
+    let stuck_after = |call: &str| {
+        let is_slow =
+            SLOW_CALLS.iter().any(|slow| call.contains(slow)) && !call.contains("Synchronize");
+        if is_slow { 30.0 } else { 1.5 }
+    };
     let describe = |thread: &ThreadCall| {
-        let call = thread.call.as_ref().filter(|_| thread.seconds >= STUCK_SECONDS)?;
+        let call = thread.call.as_ref().filter(|call| thread.seconds >= stuck_after(call))?;
         Some(format!("{} in {call} for {:.0} s", thread.thread, thread.seconds))
     };
     let stuck: Vec<String> = result.threads.iter().filter_map(describe).collect();
@@ -114,6 +129,15 @@ fn add_samples(round: &mut Vec<Measurement>, new: Measurement) {
     match round.iter_mut().find(|known| known.id == new.id) {
         Some(known) => known.rounds = vec![[known.rounds.concat(), new.rounds.concat()].concat()],
         None => round.push(new),
+    }
+}
+
+fn keep_best(round: &mut Vec<Measurement>, new: Measurement) {
+    let Some(known) = round.iter_mut().find(|known| known.id == new.id) else {
+        return round.push(new);
+    };
+    if (new.median() > known.median()) == (new.better == Better::Higher) {
+        *known = new;
     }
 }
 
@@ -150,9 +174,26 @@ mod tests {
     }
 
     #[test]
+    fn only_the_best_take_of_a_round_is_kept() {
+        for (better, kept) in [(Better::Higher, 9.0), (Better::Lower, 2.0)] {
+            let take = |it| {
+                Entry::Take(Measurement { better, rounds: vec![vec![it]], ..Default::default() })
+            };
+            let mut result = SCENARIOS[0].blank_result();
+            SCENARIOS[0].absorb(&mut result, [5.0, 9.0, 2.0, 4.0].map(take).into());
+            assert_eq!(result.measurements[0].rounds, [[kept]]);
+        }
+    }
+
+    #[test]
     fn a_slow_scenario_is_not_called_hung() {
-        for (seconds, verdict) in [(0.1, None), (30.0, Some("hung"))] {
-            let call = Some("cudaFree".into());
+        for (call, seconds, verdict) in [
+            ("cuMemFree_v2", 0.1, None),
+            ("cuMemFree_v2", 3.0, Some("hung")),
+            ("cublasCreate_v2", 3.0, None),
+            ("cublasCreate_v2", 50.0, Some("hung")),
+        ] {
+            let call = Some(call.into());
             let mut result = SCENARIOS[0].blank_result();
             result.status = Status::TimedOut;
             result.threads = vec![ThreadCall { thread: "main".into(), call, seconds }];

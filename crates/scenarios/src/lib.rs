@@ -40,7 +40,7 @@ mod prelude {
 
     pub(crate) use crate::diagnosis::{Diagnosis, Evidence, Verdict, fault, hazard, note, ok};
     pub(crate) use crate::instruments::*;
-    pub(crate) use crate::lab::{Figure, Lab, Sighting, Work};
+    pub(crate) use crate::lab::{Figure, Lab, Sighting, Work, sized_id};
     pub(crate) use crate::scenario::{Need, Part, Scenario, source};
 
     pub(crate) const KIB: usize = 1 << 10;

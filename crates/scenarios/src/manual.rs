@@ -25,7 +25,7 @@ impl Scenario {
             ("Question", self.question.to_owned()),
             ("Method", self.method.to_owned()),
             ("Rule", self.rule.to_owned()),
-            ("Source", self.source.to_owned()),
+            ("Source", self.sources.join("\n")),
             ("Needs", needs.collect::<Vec<_>>().join(", ")),
             ("Findings", findings.collect::<Vec<_>>().join("; ")),
         ];

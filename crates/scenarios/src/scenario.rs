@@ -21,8 +21,8 @@ pub struct Scenario {
     pub method: &'static str,
     /// What CUDA's documentation says.
     pub rule: &'static str,
-    /// Where it says so.
-    pub source: &'static str,
+    /// The pages that say so.
+    pub sources: &'static [&'static str],
     /// What the machine must have.
     pub needs: &'static [Need],
     /// The fresh processes that one round takes.
@@ -135,7 +135,15 @@ pub(crate) mod source {
         "https://docs.nvidia.com/cuda/cuda-driver-api/api-sync-behavior.html";
     pub(crate) const STREAMS: &str =
         "https://docs.nvidia.com/cuda/cuda-driver-api/stream-sync-behavior.html";
-    pub(crate) const GUIDE: &str = "https://docs.nvidia.com/cuda/cuda-programming-guide/";
+    pub(crate) const EXECUTION: &str =
+        "https://docs.nvidia.com/cuda/cuda-programming-guide/02-basics/asynchronous-execution.html";
+    pub(crate) const MULTI_GPU: &str =
+        "https://docs.nvidia.com/cuda/cuda-programming-guide/03-advanced/multi-gpu-systems.html";
+    pub(crate) const MANAGED: &str =
+        "https://docs.nvidia.com/cuda/cuda-programming-guide/04-special-topics/unified-memory.html";
+    pub(crate) const LOADING: &str =
+        "https://docs.nvidia.com/cuda/cuda-programming-guide/04-special-topics/lazy-loading.html";
+    pub(crate) const VARIABLES: &str = "https://docs.nvidia.com/cuda/cuda-programming-guide/05-appendices/environment-variables.html";
     pub(crate) const PRACTICES: &str = "https://docs.nvidia.com/cuda/cuda-c-best-practices-guide/";
     pub(crate) const ADDRESSING: &str =
         "https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html";

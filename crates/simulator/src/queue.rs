@@ -81,11 +81,18 @@ impl Queues {
             let wanted = mark.operations.saturating_sub(stream.finished) as usize;
             let so_far = hurried.entry(mark.stream).or_insert(0);
             for operation in stream.queue.iter_mut().take(wanted).skip(*so_far) {
-                let was_batched = operation.not_before.take().is_some_and(|at| at > Instant::now());
-                operation.runs_alone |= was_batched && operation.work.threads() > 0;
+                operation.not_before = None;
                 marks.extend(&operation.after);
             }
             *so_far = wanted.max(*so_far);
+        }
+    }
+
+    /// Under `serial-launch`, has the kernels that a stream still keeps in its batch run alone.
+    pub(crate) fn submit_alone(&mut self, stream: Handle) {
+        for operation in self.streams.get_mut(&stream).into_iter().flat_map(|it| &mut it.queue) {
+            let is_batched = operation.not_before.is_some_and(|at| at > Instant::now());
+            operation.runs_alone |= is_batched && operation.work.threads() > 0;
         }
     }
 

@@ -54,7 +54,7 @@ pub(super) fn describe(options: &Options) -> Reply {
     describe().unwrap_or_else(|error| {
         Reply::NoGpu(format!(
             "the GPU cannot be used: {error:#}. nvidia-smi shows whether it is full, or held by \
-             another process in exclusive mode"
+             another process in exclusive mode. CUDA_DISABLE_PTX_JIT must not be set"
         ))
     })
 }

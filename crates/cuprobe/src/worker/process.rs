@@ -13,6 +13,7 @@ use cuprobe_record::ThreadCall;
 use super::{BOARD_FILE, REPLY_FILE, Reply, TASK_FILE, Task};
 
 const ERROR_FILE: &str = "stderr";
+const CRITERION_CHATTER: [&str; 2] = ["Benchmarking ", "Warning: Unable to complete"];
 const POLL: Duration = Duration::from_millis(5);
 /// A process that is stuck in the kernel cannot be killed, and must not take the run with it.
 const REAPING: Duration = Duration::from_secs(10);
@@ -98,9 +99,9 @@ impl Launcher {
         // A worker that was killed can leave half a line.
         let replies =
             read(REPLY_FILE).lines().map_while(|line| serde_json::from_str(line).ok()).collect();
-        // Criterion grumbles about every figure whose one iteration is longer than its budget.
-        let is_news =
-            |line: &&str| !line.is_empty() && !line.starts_with("Warning: Unable to complete");
+        let is_news = |line: &&str| {
+            !line.is_empty() && !CRITERION_CHATTER.iter().any(|it| line.starts_with(it))
+        };
         let last_words =
             read(ERROR_FILE).lines().filter(is_news).take(8).map(str::to_owned).collect();
         Ok(Outcome { ending, replies, threads, last_words })

@@ -24,7 +24,7 @@ pub struct Cublas {
 pub enum NotFound {
     /// None of the usual places has one that this driver can run.
     #[error(
-        "no cuBLAS 11 to 13 that suits this driver was found. Install it (the CUDA toolkit, \
+        "no cuBLAS 11 to 13 that suits this driver and GPU was found. Install it (the CUDA toolkit, \
          `pip install nvidia-cublas-cu12` or `conda install libcublas`), or name it with --cublas"
     )]
     Anywhere,
@@ -37,7 +37,8 @@ impl Cublas {
     /// Loads the library at `path`, which may also be the folder that holds it. Without a path it
     /// tries the loader's own path, then toolkits, conda and pip.
     pub fn load(driver: Driver, path: Option<&Path>) -> std::result::Result<Self, NotFound> {
-        let newest = driver.version().map_or(0, |version| version.major);
+        let capability = driver.devices().ok().and_then(|gpus| gpus.first()?.capability().ok());
+        let newest = search::newest_usable(driver.version().ok(), capability);
         let candidates = match path {
             Some(folder) if folder.is_dir() => search::in_folder(folder, newest),
             Some(file) => vec![file.to_owned()],

@@ -3,6 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use crate::Version;
+
 const ROOT_VARIABLES: &[&str] =
     &["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX", "VIRTUAL_ENV"];
 
@@ -27,9 +29,15 @@ const LAYOUTS: &[&str] = &[
     "Lib/site-packages/nvidia/*/bin/x86_64",
 ];
 
-/// The file names, newest first. A driver cannot run a cuBLAS of a later major version.
+/// A driver cannot run a cuBLAS of a later major version, and cuBLAS 13 has no code for Volta.
+pub(super) fn newest_usable(driver: Option<Version>, capability: Option<Version>) -> u32 {
+    let is_volta = capability.is_some_and(|it| it < Version { major: 7, minor: 5 });
+    driver.map_or(0, |version| version.major).min(if is_volta { 12 } else { 13 })
+}
+
+/// The file names, newest first.
 fn names(newest: u32) -> impl Iterator<Item = String> {
-    (11..=newest.min(13)).rev().map(|major| {
+    (11..=newest).rev().map(|major| {
         if cfg!(windows) {
             format!("cublas64_{major}.dll")
         } else {
@@ -71,6 +79,14 @@ pub(super) fn companion(cublas: &Path) -> Option<PathBuf> {
 #[cfg(all(test, unix))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_driver_and_the_gpu_both_limit_the_version() {
+        let version = |major, minor| Some(Version { major, minor });
+        assert_eq!(newest_usable(version(13, 0), version(9, 0)), 13);
+        assert_eq!(newest_usable(version(13, 0), version(7, 0)), 12);
+        assert_eq!(newest_usable(version(11, 4), version(7, 0)), 11);
+    }
 
     #[test]
     fn pip_libraries_are_found_unless_they_are_too_new_for_the_driver() {

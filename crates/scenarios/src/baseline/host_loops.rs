@@ -9,10 +9,10 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     revision: 1,
     question: "Does cuprobe's harness add anything to a launch or a pinned copy?",
     method: "A plain CUDA C++ program and the worker take turns at the same launch loop and the \
-             same 512 MiB copies. Each round is a fresh pair of processes, and the noise is the \
+             same 512 MiB copies, and each keeps its best take. Each round is a fresh pair of processes, and the noise is the \
              spread of the C++ program's own launch cost between rounds.",
     rule: "Both make the same driver calls. CUDA has no say in which is faster.",
-    source: source::PRACTICES,
+    sources: &[source::PRACTICES],
     needs: &[],
     parts: &[Part::MAIN],
     run,
@@ -30,16 +30,19 @@ fn run(lab: &Lab) -> Result<()> {
     let counter = Counter::new(gpu, StreamKind::NonBlocking)?;
     let (host, device) = (gpu.words(Memory::Pinned, bytes)?, gpu.words(Memory::Device, bytes)?);
 
-    for _ in 0..2 {
-        let figure = |language| Figure::microseconds(format!("launch-{language}")).headline();
+    for _ in 0..lab.takes(12) {
+        let figure = |language| Figure::microseconds(format!("launch-{language}")).best_take();
         lab.measure(figure("rust"), counter.launch_timer(), || counter.check())?;
         cpp.measure(lab, figure("cpp"), "launch")?;
+    }
 
-        for direction in Direction::BOTH {
-            let task = format!("pinned-{direction}");
-            let figure =
-                |language| Figure::bandwidth(format!("{task}-{language}"), bytes).headline();
-            let copy = Transfer::between(gpu, (&host, &device), direction, bytes)?;
+    for direction in Direction::BOTH {
+        let task = format!("pinned-{direction}");
+        let figure = |language| {
+            Figure::bandwidth(format!("{task}-{language}"), bytes).headline().best_take()
+        };
+        let copy = Transfer::between(gpu, (&host, &device), direction, bytes)?;
+        for _ in 0..lab.takes(3) {
             let timer = gpu.device_timer(&gpu.stream, || copy.queue(&gpu.stream))?;
             lab.measure(figure("rust"), timer, || copy.check())?;
             cpp.measure(lab, figure("cpp"), &task)?;

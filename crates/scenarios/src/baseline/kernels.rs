@@ -12,7 +12,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     method: "The stream and transpose kernels from rustc and from nvcc run on the same buffers, in \
              the order Rust, C++, C++, Rust. Every answer is checked.",
     rule: "Both end as machine code from the same assembler. CUDA has no say in which is faster.",
-    source: source::PRACTICES,
+    sources: &[source::PRACTICES],
     needs: &[],
     parts: &[Part::MAIN],
     run,

@@ -12,10 +12,10 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     question: "What do raw cudarc, safe cudarc, cust and cublas-sys each cost on the same work?",
     method: "One program, in one context, launches a counting kernel, copies 4 KiB of pinned memory \
              and waits, and takes an SDOT of 65,536 floats, through each binding that offers the \
-             call. The bindings take turns twice, and each one's data is checked.",
+             call. The bindings take turns three times, each keeps its best take, and each one's data is checked.",
     rule: "All of them end in the same driver calls. A safe layer may add events and waits of its \
            own, and CUDA has no say in that.",
-    source: "https://docs.rs/cudarc",
+    sources: &["https://docs.rs/cudarc"],
     needs: &[Need::Cublas, Need::Bindings],
     parts: &[Part::MAIN],
     run,
@@ -40,12 +40,12 @@ fn run(lab: &Lab) -> Result<()> {
     let folders = folders.filter(|folder| !folder.as_os_str().is_empty());
 
     let mut command = Command::new(lab.options.bindings.as_ref().context("no bindings program")?);
-    command.arg(ptx.path()).arg(cublas.path()).env("LD_LIBRARY_PATH", env::join_paths(folders)?);
+    command.arg(ptx.path()).env("LD_LIBRARY_PATH", env::join_paths(folders)?);
     let program = Companion::start(lab, &mut command)?;
     for (task, bindings) in TASKS {
-        for binding in bindings.repeat(2) {
+        for binding in bindings.repeat(3) {
             let id = format!("{task}-{binding}");
-            program.measure(lab, Figure::microseconds(&id), &id)?;
+            program.measure(lab, Figure::microseconds(&id).best_take(), &id)?;
         }
     }
     Ok(())

@@ -14,10 +14,10 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              The control gives each a handle. Then one SDOT and one SGEMM on random data run on \
              four streams, with one handle and with a handle each, and the bits are compared. No \
              user workspace is set, since sharing one can hang the GPU.",
-    rule: "A handle has one stream, so threads that share it must serialise cublasSetStream with \
-           the call. Bit-equal results are not promised while several streams are active, unless \
-           each has its own handle or workspace.",
-    source: source::CUBLAS,
+    rule: "A handle has one stream, so threads that share it must serialise cublasSetStream \
+           with the call. Bit-equal results are not promised while several streams are active, \
+           unless each has its own handle or workspace, or CUBLAS_WORKSPACE_CONFIG is set.",
+    sources: &[source::CUBLAS],
     needs: &[Need::Cublas],
     parts: &[Part::MAIN],
     run,
@@ -151,6 +151,6 @@ fn bit_differences(seen: &Evidence) -> Option<Verdict> {
             )
             .fix("Use a handle for each stream, or set CUBLAS_WORKSPACE_CONFIG=:4096:8.")
     } else {
-        ok("not-observed", Allows, summary)
+        note("not-observed", Allows, format!("{summary} With one handle, that is not promised."))
     })
 }

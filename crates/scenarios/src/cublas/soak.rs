@@ -9,10 +9,10 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     question: "Do threads that mix cuBLAS calls, launches and memsets hang?",
     method: "Eight threads, each with its own handle and stream, loop over a memset, SGEMMs, kernel \
              launches and an SDOT, and check every result. --soak sets for how long. If the \
-             deadline passes, the report names the call that each thread is in.",
-    rule: "cuBLAS and the driver may be called from many threads at once. CUDA 9 and 10 were seen \
-           to deadlock under this mix, inside cuLaunchKernel.",
-    source: source::CUBLAS,
+             deadline passes, the report names the call that each thread is in. CUDA 9 and 10 \
+             deadlocked under this mix, inside cuLaunchKernel.",
+    rule: "cuBLAS may be called from many threads at once.",
+    sources: &[source::CUBLAS],
     needs: &[Need::Cublas],
     parts: &[Part::MAIN],
     run,

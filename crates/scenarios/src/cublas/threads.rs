@@ -14,13 +14,13 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              differ by thread, so every result is checked exactly. Each burst gives total \
              throughput, and the median and 99th percentile of the time in a call.",
     rule: "cuBLAS is thread-safe, even on one handle. Sharing a handle is discouraged.",
-    source: source::CUBLAS,
+    sources: &[source::CUBLAS],
     needs: &[Need::Cublas],
     parts: &[Part::MAIN],
     run,
     diagnose: &[
         Diagnosis::new("own-handles", &["contends", "scales"], own_handles),
-        Diagnosis::new("mutex", &["slower", "level"], mutex),
+        Diagnosis::new("one-handle", &["slower", "level"], one_handle),
     ],
 };
 
@@ -49,6 +49,9 @@ fn run(lab: &Lab) -> Result<()> {
     };
     let lanes = (0..MOST_THREADS).map(new_lane).collect::<Result<Vec<_>>>()?;
     let lock = Mutex::new(());
+    // The first burst of products in a process is several times slower than any later one.
+    let warm_up = |lane: &mut &Lane, call| lane.work.queue_sgemm(&lane.handle, call);
+    Burst::run(&lanes, CALLS, warm_up, |lane| Ok(lane.stream.synchronize()?))?;
 
     for (name, sharing) in
         [("own", Sharing::Own), ("shared", Sharing::Shared), ("mutex", Sharing::Mutex)]
@@ -90,14 +93,14 @@ fn own_handles(seen: &Evidence) -> Option<Verdict> {
     );
     Some(if gain < 7.0 {
         note("contends", Allows, summary)
-            .cause("Suspected: the threads take turns inside the driver (see threads/launch-contention).")
+            .cause(seen.suspect_for_contention())
             .fix("Make fewer and larger calls, or use the batched routines.")
     } else {
         ok("scales", Allows, summary)
     })
 }
 
-fn mutex(seen: &Evidence) -> Option<Verdict> {
+fn one_handle(seen: &Evidence) -> Option<Verdict> {
     let figures = |way: &str| {
         let show = |what: &str| seen.show(&format!("sdot-{way}-{what}/10"));
         Some(format!(
@@ -115,7 +118,9 @@ fn mutex(seen: &Evidence) -> Option<Verdict> {
     );
     Some(if seen.ratio("sdot-own-rate/10", "sdot-mutex-rate/10")? > 1.5 {
         note("slower", Allows, summary)
-            .cause("Only one call runs at a time, and the wait shows in the tail, not the median.")
+            .cause(
+                "Calls on one handle take turns, and the wait shows in the tail, not the median.",
+            )
             .fix(format!("Give each thread a handle and a stream ({} here).", figures("own")?))
     } else {
         ok("level", Allows, summary)

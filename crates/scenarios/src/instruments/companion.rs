@@ -26,6 +26,9 @@ impl Companion {
         if lab.driver.is_simulated() {
             return skip("it is linked to the real driver, and this is the simulator");
         }
+        if lab.is_exclusive() {
+            return skip("the GPU is in exclusive mode, and takes no second process");
+        }
         let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = match piped.spawn() {
             Ok(process) => process,

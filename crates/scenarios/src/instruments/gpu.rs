@@ -28,7 +28,7 @@ impl Gpu {
         let stream = Stream::new(&context, StreamKind::NonBlocking)?;
         Ok(Self {
             patterns: PatternKernels::new(&module, &stream)?,
-            hold: Hold::new(&module, &stream)?,
+            hold: Hold::new(&module, &context)?,
             multiprocessors: context.device().attribute(Attribute::Multiprocessors)?,
             context,
             stream,

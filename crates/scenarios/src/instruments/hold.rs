@@ -21,6 +21,7 @@ pub(crate) const LAUNCHES_BLOCK: &str = "launches-block";
 
 /// A display's watchdog fires at two seconds.
 const LONGEST: Duration = Duration::from_secs(1);
+const MOST_PATIENCE: Duration = Duration::from_millis(100);
 const MOST_HOLDS: usize = 512;
 
 pub(crate) struct Hold {
@@ -46,21 +47,24 @@ impl Proof for bool {
 }
 
 impl Hold {
-    /// Loads the kernel, and finds out how long this machine needs and whether launches block.
-    pub(super) fn new(module: &Module, stream: &Stream) -> Result<Self> {
-        let context = stream.context().clone();
-        let mut this = Self {
+    pub(super) fn new(module: &Module, context: &Context) -> Result<Self> {
+        let reports = Buffer::new(context, Memory::MAPPED, WORDS * MOST_HOLDS)?;
+        (0..WORDS * MOST_HOLDS).for_each(|word| reports.all().write(word, 0));
+        Ok(Self {
+            context: context.clone(),
             kernel: module.function(&cuprobe_kernels::hold::hold)?,
-            gate: Buffer::new(&context, Memory::MAPPED, WORDS)?,
-            reports: Buffer::new(&context, Memory::MAPPED, WORDS * MOST_HOLDS)?,
+            gate: Buffer::new(context, Memory::MAPPED, WORDS)?,
+            reports,
             turn: Mutex::default(),
-            patience: Duration::ZERO,
+            patience: MOST_PATIENCE,
             launches_block: false,
-            context,
-        };
-        (0..WORDS * MOST_HOLDS).for_each(|word| this.reports.all().write(word, 0));
+        })
+    }
+
+    /// Finds out how much patience this machine needs, and whether its launches block.
+    pub(crate) fn calibrate(&mut self, stream: &Stream) -> Result<()> {
         let round_trip = || {
-            let trial = this.trial(Duration::ZERO);
+            let trial = self.trial(Duration::ZERO);
             trial.launch(stream)?;
             trial.finish().map(drop)
         };
@@ -69,15 +73,14 @@ impl Hold {
         // With few processors, a thread can wait a long time for one.
         let processors = std::thread::available_parallelism().map_or(1, usize::from);
         let least = Duration::from_millis(if processors > 4 { 8 } else { 40 });
-        this.patience = (8 * three_round_trips).clamp(least, Duration::from_millis(100));
+        self.patience = (8 * three_round_trips).clamp(least, MOST_PATIENCE);
 
-        let returns_early = this.patiently(|trial| {
+        self.launches_block = !self.patiently(|trial| {
             let held = trial.launch(stream)?;
             let is_early = !trial.has_ended(held);
             trial.finish().map(|_| is_early)
         })?;
-        this.launches_block = !returns_early;
-        Ok(this)
+        Ok(())
     }
 
     /// Whether a launch waits for its kernel, so that its own thread cannot release a hold.
@@ -123,6 +126,11 @@ pub(crate) struct Trial<'a> {
 pub(crate) struct Held(usize);
 
 impl Trial<'_> {
+    /// How long its holds may last.
+    pub(crate) fn patience(&self) -> Duration {
+        Duration::from_nanos(self.hold.gate.all().read(Gate::Patience as usize))
+    }
+
     /// Queues a one-thread hold.
     pub(crate) fn launch(&self, stream: &Stream) -> Result<Held> {
         self.launch_grid(stream, Launch::new(1, 1))

@@ -22,6 +22,13 @@ pub(crate) fn link(machine: &Machine) -> Option<f64> {
     known(lane * f64::from(width))
 }
 
+/// The link under load and the best that the GPU can do, if they differ and the link matters.
+pub(crate) fn degraded_link(machine: &Machine) -> Option<(Link, Link)> {
+    let gpu = link(machine).and(machine.gpus.first())?;
+    let (link, best) = (gpu.link?, gpu.best_link?);
+    (link.width < best.width || link.generation < best.generation).then_some((link, best))
+}
+
 /// GB/s of device memory, reads and writes together.
 pub(crate) fn memory(machine: &Machine) -> Option<f64> {
     let gpu = machine.gpus.first()?;

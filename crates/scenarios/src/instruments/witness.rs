@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use cuprobe_driver::Stream;
@@ -12,9 +12,6 @@ use cuprobe_record::Tally;
 use super::{Proof, Trial, join};
 use crate::diagnosis::Evidence;
 use crate::lab::Lab;
-
-/// How long the bystander gives a call to return, or to get well inside the driver.
-const HEAD_START: Duration = Duration::from_millis(2);
 
 /// A trial, the stream for its hold, and another stream.
 pub(crate) struct Witness<'a> {
@@ -38,10 +35,12 @@ impl Witness<'_> {
         let Self { trial, held, other } = self;
         let (is_ready, has_returned) = (AtomicBool::new(false), AtomicBool::new(false));
         let entered = OnceLock::<Instant>::new();
+        // A call that has not returned by then has had the time to reach whatever it waits for.
+        let head_start = trial.patience() / 4;
         let bystander = || -> Result<bool> {
             let bound = other.synchronize();
             is_ready.store(true, SeqCst);
-            let is_due = || entered.get().is_some_and(|at| at.elapsed() > HEAD_START);
+            let is_due = || entered.get().is_some_and(|at| at.elapsed() > head_start);
             while !has_returned.load(SeqCst) && !is_due() {
                 std::thread::yield_now();
             }
@@ -108,8 +107,8 @@ impl fmt::Display for Effects {
             (false, false) => "",
         };
         match (self.blocks_caller, others) {
-            (false, "") => write!(f, "waited for nothing and held nothing up"),
-            (true, "") => write!(f, "blocked until a kernel on another stream had ended"),
+            (false, "") => write!(f, "held nothing up"),
+            (true, "") => write!(f, "blocked until an unrelated kernel had ended"),
             (true, _) => write!(f, "blocked until an unrelated kernel had ended, and {others}"),
             (false, _) => write!(f, "returned, but {others} until an unrelated kernel had ended"),
         }

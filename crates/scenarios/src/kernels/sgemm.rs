@@ -12,7 +12,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              signs, and a row that differs is recomputed in full. Awkward sizes are checked element \
              by element. Without cuBLAS, the Rust kernel runs alone.",
     rule: "In its default math mode, cublasSgemm computes in FP32 and does not use TF32.",
-    source: source::CUBLAS,
+    sources: &[source::CUBLAS],
     needs: &[],
     parts: &[Part::MAIN],
     run,

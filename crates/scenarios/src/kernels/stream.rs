@@ -12,7 +12,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              checked against the CPU, at that size and at an awkward one.",
     rule: "The limit is twice the memory clock times the width of the bus. CUDA promises no share \
            of it.",
-    source: source::PRACTICES,
+    sources: &[source::PRACTICES],
     needs: &[],
     parts: &[Part::MAIN],
     run,
@@ -105,10 +105,9 @@ impl<'a> Arrays<'a> {
                 let (kernel, shape) =
                     (module.function(&stream::dot)?, stream::dot_launch(n, gpu.multiprocessors));
                 let partials = Output::new(gpu, shape.grid[0] as usize)?;
+                let arguments = (partials.ptr(), a.ptr(), b.ptr(), n);
                 // SAFETY: the arrays are long enough, as said above.
-                let launch = || {
-                    Ok(unsafe { on.launch(&kernel, shape, (partials.ptr(), a.ptr(), b.ptr(), n)) }?)
-                };
+                let launch = || Ok(unsafe { on.launch(&kernel, shape, arguments) }?);
                 experiment(work(2, 2), &launch, &|| self.check_dot(&partials))
             }
         }

@@ -11,7 +11,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              on the same buffers. Every element is checked, at that size and at awkward ones.",
     rule: "A transpose moves the same bytes as a copy, and can match it if both its reads and its \
            writes are coalesced.",
-    source: source::PRACTICES,
+    sources: &[source::PRACTICES],
     needs: &[],
     parts: &[Part::MAIN],
     run,

@@ -13,6 +13,7 @@ pub(crate) struct Figure {
     scale: Scale,
     /// A second figure from the same times.
     twin: Option<Box<Figure>>,
+    pub(super) keeps_best_take: bool,
 }
 
 /// How a time becomes a value.
@@ -38,7 +39,7 @@ impl Figure {
     pub(crate) fn new(id: impl Into<String>, unit: &str, better: Better) -> Self {
         let measurement =
             Measurement { id: id.into(), unit: unit.into(), better, ..Default::default() };
-        Self { measurement, scale: Scale::Time(1.0), twin: None }
+        Self { measurement, scale: Scale::Time(1.0), twin: None, keeps_best_take: false }
     }
 
     /// A value that describes a behaviour, and is never better or worse.
@@ -101,6 +102,12 @@ impl Figure {
         self
     }
 
+    /// Says that it is measured several times a round, and that only the take with the best median
+    /// counts. That suits a figure which other traffic on the host can only make worse.
+    pub(crate) fn best_take(self) -> Self {
+        Self { keeps_best_take: true, ..self }
+    }
+
     /// Keeps it from being called better or worse.
     pub(crate) fn unjudged(mut self) -> Self {
         self.measurement.better = Better::Neither;
@@ -149,6 +156,12 @@ impl Figure {
         });
         std::iter::once(self.with_values(values)).chain(twin).collect()
     }
+}
+
+/// The id of a figure that is measured at several sizes. The largest has the bare name.
+pub(crate) fn sized_id(name: &str, bytes: usize, largest: usize) -> String {
+    let size = cuprobe_record::text::bytes(bytes as u64).replace(' ', "");
+    if bytes == largest { name.to_owned() } else { format!("{name}/{size}") }
 }
 
 /// Five significant digits are more than any figure has, and keep result files small.

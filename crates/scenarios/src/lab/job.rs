@@ -58,6 +58,8 @@ pub struct Job {
 pub enum Entry {
     /// Samples whose data was checked.
     Measurement(Measurement),
+    /// The same, for a figure that is sampled several times, of which the best take is kept.
+    Take(Measurement),
     /// A count of trials.
     Observation(Observation),
     /// A picture of what ran when.

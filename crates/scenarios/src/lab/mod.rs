@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use cuprobe_driver::cublas::Cublas;
-use cuprobe_driver::{Context, ContextFlags, Driver, Memory};
+use cuprobe_driver::{Attribute, Context, ContextFlags, Driver, Memory};
 use cuprobe_record::{Activity, Machine, Tally, Timeline, TimelineBar};
 
 use self::figure::rounded;
-pub(crate) use self::figure::{Figure, Sighting, Work};
+pub(crate) use self::figure::{Figure, Sighting, Work, sized_id};
 pub use self::job::{Entry, Job, Options};
 pub use self::sampler::Sampler;
 use crate::instruments::{Gpu, LAUNCHES_BLOCK, WrongData, limits};
@@ -68,7 +68,11 @@ impl<'a> Lab<'a> {
             Some(flags) => Context::create(device, flags)?,
             None => Context::primary(device)?,
         };
-        let gpu = Gpu::open(context, &ptx)?;
+        let mut gpu = Gpu::open(context, &ptx)?;
+        // A hold needs mapped memory, which is the very thing that a part's own flags are to test.
+        if part.context.is_none() {
+            gpu.hold.calibrate(&gpu.stream)?;
+        }
         Ok(Self { gpu, driver, machine, options, ptx, job, sampler: sampler.into(), report })
     }
 }
@@ -83,6 +87,11 @@ impl Lab<'_> {
     /// Whether this is the round for work that is too slow to repeat.
     pub(crate) fn is_first_round(&self) -> bool {
         self.job.round == 0
+    }
+
+    /// How many takes to make of a figure that has this many in a full run.
+    pub(crate) fn takes(&self, in_full: usize) -> usize {
+        if self.options.quick { in_full.div_ceil(3) } else { in_full }
     }
 
     /// Whether a launch waits for its kernel, which is also put on record.
@@ -116,15 +125,37 @@ impl Lab<'_> {
         Ok(Cublas::load(self.driver, self.options.cublas.as_deref())?)
     }
 
-    /// Another context on the GPU under test.
-    pub(crate) fn second_context(&self, flags: ContextFlags) -> Result<Gpu> {
-        Gpu::open(Context::create(self.gpu.context.device(), flags)?, &self.ptx)
+    /// Whether the GPU's compute mode allows one context only.
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.gpu.has(Attribute::ComputeMode)
     }
 
-    /// The other visible GPUs, in order, each opened when it is asked for.
-    pub(crate) fn other_gpus(&self) -> Result<impl Iterator<Item = Result<Gpu>>> {
-        let others = self.driver.devices()?.into_iter().skip(1).take(self.machine.gpus.len() - 1);
-        Ok(others.map(|device| Gpu::open(Context::primary(device)?, &self.ptx)))
+    /// Another context on the GPU under test, if it allows one.
+    pub(crate) fn second_context(&self, flags: ContextFlags) -> Result<Option<Gpu>> {
+        if self.is_exclusive() {
+            self.caveat("the GPU is in exclusive mode, so nothing was tried in a second context");
+            return Ok(None);
+        }
+        Gpu::open(Context::create(self.gpu.context.device(), flags)?, &self.ptx).map(Some)
+    }
+
+    /// The other GPUs with their numbers, each opened when it is asked for. One that is full or
+    /// taken says nothing about the GPU under test, and is left out with a caveat.
+    pub(crate) fn other_gpus(&self) -> Result<impl Iterator<Item = (u32, Gpu)>> {
+        let others = self.machine.gpus.iter().zip(self.driver.devices()?).skip(1);
+        Ok(others.filter_map(|(&cuprobe_record::Gpu { index, .. }, device)| {
+            let opened = Context::primary(device)
+                .map_err(Into::into)
+                .and_then(|it| Gpu::open(it, &self.ptx));
+            let left_out =
+                |error: &anyhow::Error| self.caveat(&format!("GPU {index} was left out: {error}"));
+            Some((index, opened.inspect_err(left_out).ok()?))
+        }))
+    }
+
+    /// The number of the GPU under test.
+    pub(crate) fn own_number(&self) -> u32 {
+        self.machine.gpus.first().map_or(0, |gpu| gpu.index)
     }
 
     /// Calls `test` for each ordered pair of GPUs, with a name such as `0-to-1`.
@@ -132,9 +163,9 @@ impl Lab<'_> {
         &self,
         mut test: impl FnMut(&str, &Gpu, &Gpu) -> Result<()>,
     ) -> Result<()> {
-        let others = self.other_gpus()?.collect::<Result<Vec<_>>>()?;
-        let numbers = self.machine.gpus.iter().map(|gpu| gpu.index);
-        let gpus: Vec<_> = numbers.zip(std::iter::once(&self.gpu).chain(&others)).collect();
+        let others: Vec<_> = self.other_gpus()?.collect();
+        let others = others.iter().map(|(number, gpu)| (*number, gpu));
+        let gpus: Vec<_> = std::iter::once((self.own_number(), &self.gpu)).chain(others).collect();
         let sources = if self.options.pairs_from_first { 1 } else { gpus.len() };
         for (from_number, from) in &gpus[..sources] {
             for (to_number, to) in gpus.iter().filter(|(number, _)| number != from_number) {
@@ -169,7 +200,8 @@ impl Lab<'_> {
     }
 
     fn record_seconds(&self, figure: Figure, seconds: &[f64]) {
-        figure.with_seconds(seconds).into_iter().map(Entry::Measurement).for_each(self.report);
+        let entry = if figure.keeps_best_take { Entry::Take } else { Entry::Measurement };
+        figure.with_seconds(seconds).into_iter().map(entry).for_each(self.report);
     }
 
     /// Records a value that is already in the figure's unit.

@@ -16,9 +16,9 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              variants without peer access run over two contexts.",
     rule: "Once the writer has been synchronised, managed memory holds the same data for the CPU \
            and for every GPU. Peer access, prefetching and advice change only its speed.",
-    source: source::GUIDE,
+    sources: &[source::MANAGED],
     needs: &[Need::ManagedMemory],
-    parts: &[Part::MAIN, Part::PEER_ACCESS],
+    parts: &[Part::MAIN, PAIRS, Part::PEER_ACCESS],
     run,
     diagnose: &[
         Diagnosis::new("cpu-gpu", &["coherent", "corrupt"], |seen| {
@@ -36,6 +36,10 @@ pub(crate) static SCENARIO: Scenario = Scenario {
         }),
     ],
 };
+
+/// The driver may migrate pages by peer transfers even with peer access off, so this waits too.
+const PAIRS: Part =
+    Part { applies: |machine, _| machine.gpus.len() >= 2, runs_last: true, ..Part::named("pairs") };
 
 const ADDEND: u32 = 0x0100_0193;
 
@@ -68,29 +72,31 @@ fn run(lab: &Lab) -> Result<()> {
         });
     }
 
-    cpu_to_gpu_and_back(lab, &lab.gpu, bytes)?;
-    if lab.machine.gpus.len() < 2 {
-        return each_variant(
-            lab,
-            "contexts/0-to-0/",
-            &lab.gpu,
-            &lab.second_context(ContextFlags::default())?,
-            bytes,
-        );
+    if lab.is(&PAIRS) {
+        peer_access_caveat(lab);
+        return lab
+            .each_pair(|pair, a, b| each_variant(lab, &format!("gpus/{pair}/"), a, b, bytes));
     }
-    lab.other_gpus()?.try_for_each(|gpu| cpu_to_gpu_and_back(lab, &gpu?, bytes))?;
-    peer_access_caveat(lab);
-    lab.each_pair(|pair, a, b| each_variant(lab, &format!("gpus/{pair}/"), a, b, bytes))
+
+    cpu_to_gpu_and_back(lab, lab.own_number(), &lab.gpu, bytes)?;
+    lab.other_gpus()?
+        .try_for_each(|(number, gpu)| cpu_to_gpu_and_back(lab, number, &gpu, bytes))?;
+    if lab.machine.gpus.len() < 2
+        && let Some(second) = lab.second_context(ContextFlags::default())?
+    {
+        each_variant(lab, "contexts/", &lab.gpu, &second, bytes)?;
+    }
+    Ok(())
 }
 
-fn cpu_to_gpu_and_back(lab: &Lab, gpu: &Gpu, bytes: usize) -> Result<()> {
+fn cpu_to_gpu_and_back(lab: &Lab, number: u32, gpu: &Gpu, bytes: usize) -> Result<()> {
     let (data, new) = (gpu.words(Memory::Managed, bytes)?, Pattern::fresh());
     gpu.fill_on_cpu(data.all(), new)?;
     gpu.queue_add(&gpu.stream, data.all(), ADDEND)?;
     let wrong = gpu.compare_on_cpu(data.all(), new.plus(ADDEND))?;
     observe(
         lab,
-        "cpu-gpu/plain".into(),
+        format!("cpu-gpu/gpu-{number}/plain"),
         wrong.map(|it| what_was_read("the GPU", it, Pattern::POISON)),
     );
     Ok(())
@@ -171,8 +177,7 @@ fn judge(seen: &Evidence, group: &str, place: &str) -> Option<Verdict> {
     let prefix = format!("wrong/{group}");
     let (total, cases) = (seen.total(&prefix)?, seen.under(&prefix));
     let Some(first_bad) = cases.iter().find(|case| case.total().ever()) else {
-        let summary =
-            format!("Managed memory was right in all {} hand-overs {place}.", total.trials);
+        let summary = format!("Managed memory was wrong in {total} hand-overs {place}.");
         return Some(ok("coherent", Promises, summary));
     };
     let summary = format!(

@@ -7,9 +7,10 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     method: "Where concurrentManagedAccess is 1, the CPU reads and writes GPU-resident managed \
              memory during a hold, and a kernel then checks it. Where it is 0 the touch would end \
              the process, so only the cure is run: the same touch after a synchronisation.",
-    rule: "Where concurrentManagedAccess is 0, the CPU must not touch any managed memory while any \
-           kernel runs, even memory that the kernel does not use.",
-    source: source::GUIDE,
+    rule: "Where concurrentManagedAccess is 0, the CPU must not touch managed memory while any \
+           kernel runs, even memory that the kernel does not use, unless it is attached to the \
+           host or to an idle stream (cudaStreamAttachMemAsync).",
+    sources: &[source::MANAGED],
     needs: &[Need::ManagedMemory],
     parts: &[Part::MAIN],
     run,

@@ -13,7 +13,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              allocation of the same total size.",
     rule: "The size of a migration is the driver's choice, and may be more than the page that was \
            touched.",
-    source: source::GUIDE,
+    sources: &[source::MANAGED],
     needs: &[Need::ManagedMemory],
     parts: &[Part::MAIN],
     run,

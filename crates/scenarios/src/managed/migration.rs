@@ -6,13 +6,13 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     id: "managed/migration",
     revision: 1,
     question: "How fast does managed memory move, on demand and with help?",
-    method: "Single shots on the wall clock, each from a known home. A kernel adds to 64 MiB that \
+    method: "Single shots on the wall clock, each from a known home. A kernel adds to 128 MiB that \
              is on the CPU (on demand, prefetched, or advised to stay there), already on the GPU, \
              or plain device memory. The CPU touches each page to bring it back, with and without a \
              prefetch. Then the CPU and the GPU take turns on one word.",
     rule: "Managed pages move on a fault unless they are prefetched. Prefetching and advice are \
            hints about speed, and need concurrentManagedAccess.",
-    source: source::GUIDE,
+    sources: &[source::MANAGED],
     needs: &[Need::ManagedMemory],
     parts: &[Part::MAIN],
     run,
@@ -22,14 +22,14 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     ],
 };
 
-const SHOTS: usize = 3;
+const SHOTS: usize = 2;
 const PAGE_WORDS: usize = 1024;
 
 fn run(lab: &Lab) -> Result<()> {
     let (gpu, stream) = (&lab.gpu, &lab.gpu.stream);
     let (device, can_prefetch) =
         (gpu.context.device(), gpu.has(Attribute::ConcurrentManagedAccess));
-    let bytes = gpu.fit(Memory::Managed, 64 * MIB, 4)?;
+    let bytes = gpu.fit(Memory::Managed, 128 * MIB, 4)?;
     let add =
         |data: Span<u32>| gpu.queue_add(stream, data, 1).and_then(|()| Ok(stream.synchronize()?));
     let touch = |data: Span<u32>| {
@@ -99,7 +99,7 @@ fn run(lab: &Lab) -> Result<()> {
 
 fn demand_paging(seen: &Evidence) -> Option<Verdict> {
     let summary = format!(
-        "On demand, managed memory went to the GPU at {} and came back at {}.",
+        "Without a prefetch, managed memory went to the GPU at {} and came back at {}.",
         seen.show("demand-to-gpu")?,
         seen.show("demand-to-cpu")?
     );
@@ -130,7 +130,7 @@ fn ping_pong(seen: &Evidence) -> Option<Verdict> {
     let mapped = seen.show("ping-pong-mapped")?;
     Some(if seen.ratio("ping-pong", "ping-pong-mapped")? > 2.0 {
         note("thrashes", Allows, format!("{summary}."))
-            .cause("Its page moves twice a turn.")
+            .cause_if(seen.has(Attribute::ConcurrentManagedAccess), "Its page moves twice a turn.")
             .fix(format!("Keep small shared data in mapped memory ({mapped} here)."))
     } else {
         ok("cheap", Allows, format!("{summary}, and on a mapped word {mapped}."))

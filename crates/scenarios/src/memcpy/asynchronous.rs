@@ -12,9 +12,11 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              and sizes from 4 KiB to 16 MiB. It blocked if the call returned only after the hold, \
              and overlapped if it finished during the hold. The time in the call is kept apart \
              from both, and each copy's data is checked.",
-    rule: "An async copy of pageable memory might be synchronous, and the driver may synchronise \
-           the stream to stage it. One of pinned memory should be fully asynchronous.",
-    source: source::COPIES,
+    rule: "An async copy of pageable memory might be synchronous, and the driver may \
+           synchronise the stream to stage it. One of pinned memory should be fully \
+           asynchronous. The programming guide says that pageable copies do not overlap other \
+           work, which is stricter than what drivers do.",
+    sources: &[source::COPIES, source::EXECUTION],
     needs: &[],
     parts: &[Part::MAIN, Part::UNBLOCKED],
     run,
@@ -193,24 +195,33 @@ fn pinned_call(seen: &Evidence) -> Option<Verdict> {
     })
 }
 
+/// How often copies in one direction overlapped a kernel. Small ones can take another path through
+/// the driver, so they stay out of it.
+fn beside_kernel(seen: &Evidence, memory: &str, direction: Direction) -> Option<Tally> {
+    let cell =
+        |bytes| seen.tally(&format!("overlapped/{memory}/non-blocking/other/{direction}/{bytes}"));
+    let tally: Tally = SIZES.into_iter().filter(|&bytes| bytes >= MIB).filter_map(cell).sum();
+    (tally.trials > 0).then_some(tally)
+}
+
 fn overlap(seen: &Evidence, memory: &str) -> Option<Verdict> {
-    let tally = seen.total(&format!("overlapped/{memory}/non-blocking/other/"))?;
+    let [up, down] = Direction::BOTH.map(|direction| beside_kernel(seen, memory, direction));
+    let (up, down) = (up?, down?);
     let summary = format!(
         "A {memory} copy on a non-blocking stream finished while a kernel ran on another stream in \
-         {tally} trials."
+         {up} trials to the device, and {down} to the host."
     );
-    if tally.mostly() {
+    if up.mostly() && down.mostly() {
         return Some(ok("overlaps", Allows, summary));
     }
-    let (verdict, pinned) = (
-        hazard("serialized", Allows, summary),
-        seen.total("overlapped/pinned/non-blocking/other/")?,
-    );
+    let failing = if up.mostly() { Direction::ToHost } else { Direction::ToDevice };
+    let (verdict, pinned) =
+        (hazard("serialized", Allows, summary), beside_kernel(seen, "pinned", failing)?);
     Some(if seen.launches_block() {
         seen.blame_blocking_launches(verdict, &format!("unblocked/{memory}"))
     } else if pinned.mostly() {
         verdict
-            .cause("This driver overlaps only copies of pinned memory.")
+            .cause("This driver overlaps such a copy only if its memory is pinned.")
             .fix(format!("Use cudaMallocHost ({pinned} overlapped here)."))
     } else {
         verdict

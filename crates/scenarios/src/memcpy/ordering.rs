@@ -12,7 +12,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     rule: "A plain pageable copy to the device returns once its data is staged, perhaps before it \
            lands, and cudaMemset of device memory is asynchronous. Non-blocking streams wait for \
            neither.",
-    source: source::COPIES,
+    sources: &[source::COPIES, source::STREAMS],
     needs: &[],
     parts: &[Part::MAIN],
     run,

@@ -9,18 +9,23 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     question: "What does it gain to copy, compute and copy back in chunks? How long does a small \
                copy wait behind a large one?",
     method: "64 MiB of pinned data goes up, through a kernel that takes about as long as the copy, \
-             and back, in 1 to 64 chunks on 1 to 4 streams, on the wall clock. Then a 4 KiB copy is \
+             and back, in 1 to 64 chunks on 1 to 4 streams, on the wall clock. Then a 4 KiB copy each way is \
              timed alone, and beside a large copy on another stream: one in the same direction, one \
              in the other, and a 1 MiB piece of one.",
     rule: "Copies of pinned memory can overlap kernels on other streams, and with two copy engines \
            each other. Copies in one direction may run one after the other.",
-    source: source::PRACTICES,
+    sources: &[source::PRACTICES],
     needs: &[],
     parts: &[Part::MAIN],
     run,
     diagnose: &[
         Diagnosis::new("chunking", &["gains", "no-gain"], chunking),
-        Diagnosis::new("small-copy", &["waits", "passes"], small_copy),
+        Diagnosis::new("small-upload", &["waits", "passes"], |seen| {
+            small_copy(seen, Direction::ToDevice)
+        }),
+        Diagnosis::new("small-download", &["waits", "passes"], |seen| {
+            small_copy(seen, Direction::ToHost)
+        }),
     ],
 };
 
@@ -66,25 +71,25 @@ fn run(lab: &Lab) -> Result<()> {
         lab.measure(Figure::bandwidth(id(shape), bytes), timer, check)?;
     }
 
-    for shape in [(1, 1), (4, 4)] {
-        let mut marks = Vec::new();
+    for (shape, title) in [((1, 1), "in one piece"), ((4, 4), "in four chunks")] {
+        let mut marks: Vec<(usize, Event)> = Vec::new();
         process(shape, &mut |lane| {
+            // Uploads take turns anyway. Saying so keeps the wait for a turn out of their bars.
+            if marks.len().is_multiple_of(4) && !marks.is_empty() {
+                streams[lane].wait_for(&marks[marks.len() - 3].1)?;
+            }
             let event = gpu.new_event()?;
             streams[lane].record(&event)?;
             marks.push((lane, event));
             Ok(())
         })?;
-        draw(
-            lab,
-            &format!("Copy, compute and copy back: {}", id(shape).replace('-', " ")),
-            &marks,
-        )?;
+        draw(lab, &format!("Copy, compute and copy back, {title}"), &marks)?;
     }
 
     time_small_copies(lab, (&input, &device), &streams[0])
 }
 
-/// Events mark when a stream reached each step, so a bar includes any wait for its engine.
+/// Each chunk has four marks: before its three steps, and after the last.
 fn draw(lab: &Lab, title: &str, marks: &[(usize, Event)]) -> Result<()> {
     let mut bars = Vec::new();
     for chunk in marks.chunks(4) {
@@ -106,19 +111,33 @@ fn time_small_copies(
     let gpu = &lab.gpu;
     let bytes = buffers.0.all().bytes();
     let (host, device) = (gpu.words(Memory::Pinned, 4 * KIB)?, gpu.words(Memory::Device, 4 * KIB)?);
-    let large_copies = [
-        ("alone", Direction::ToDevice, 4),
-        ("behind-large", Direction::ToDevice, bytes),
-        ("behind-opposite", Direction::ToHost, bytes),
-        ("behind-piece", Direction::ToDevice, MIB.min(bytes)),
-    ];
-    for (name, direction, large_bytes) in large_copies.repeat(5) {
-        let large = Transfer::between(gpu, buffers, direction, large_bytes)?;
-        let small = Transfer::new(gpu, device.all(), host.all())?;
-        if name == "alone" { large.complete(beside) } else { large.queue(beside) }?;
-        let wait = time(|| small.complete(&gpu.stream))?;
-        small.check().and_then(|()| large.check())?;
-        lab.record(Figure::microseconds(format!("small-{name}")).param("bytes", large_bytes), wait);
+    for direction in Direction::BOTH {
+        let opposite =
+            if direction == Direction::ToHost { Direction::ToDevice } else { Direction::ToHost };
+        let large_copies = [
+            ("alone", direction, 4),
+            ("behind-large", direction, bytes),
+            ("behind-opposite", opposite, bytes),
+            ("behind-piece", direction, MIB.min(bytes)),
+        ];
+        for (name, large_direction, large_bytes) in large_copies.repeat(3) {
+            let large = Transfer::between(gpu, buffers, large_direction, large_bytes)?;
+            let small = Transfer::between(gpu, (&host, &device), direction, 4 * KIB)?;
+            if name == "alone" { large.complete(beside) } else { large.queue(beside) }?;
+            // The query makes Windows submit the copy, and the pause lets a large one get going.
+            beside.is_done()?;
+            if large_bytes == bytes {
+                let start = Instant::now();
+                while start.elapsed() < Duration::from_micros(100) {}
+                if beside.is_done()? {
+                    continue;
+                }
+            }
+            let wait = time(|| small.complete(&gpu.stream))?;
+            small.check().and_then(|()| large.check())?;
+            let figure = Figure::microseconds(format!("small-{direction}-{name}"));
+            lab.record(figure.param("bytes", large_bytes), wait);
+        }
     }
     Ok(())
 }
@@ -152,24 +171,26 @@ fn chunking(seen: &Evidence) -> Option<Verdict> {
     })
 }
 
-fn small_copy(seen: &Evidence) -> Option<Verdict> {
+fn small_copy(seen: &Evidence, direction: Direction) -> Option<Verdict> {
+    let id = |case: &str| format!("small-{direction}-{case}");
     let summary = format!(
-        "A 4 KiB copy took {} behind a {} copy on another stream, and {} alone.",
-        seen.show("small-behind-large")?,
-        seen.size("small-behind-large")?,
-        seen.show("small-alone")?
+        "A 4 KiB copy to the {} took {} behind a {} copy on another stream, and {} alone.",
+        if direction == Direction::ToHost { "host" } else { "device" },
+        seen.show(&id("behind-large"))?,
+        seen.size(&id("behind-large"))?,
+        seen.show(&id("alone"))?
     );
-    if seen.ratio("small-behind-large", "small-alone")? < 10.0 {
+    if seen.ratio(&id("behind-large"), &id("alone"))? < 15.0 {
         return Some(ok("passes", Allows, summary));
     }
-    let is_direction_the_cause = seen.ratio("small-behind-large", "small-behind-opposite")? > 3.0;
+    let is_direction_the_cause = seen.ratio(&id("behind-large"), &id("behind-opposite"))? > 3.0;
     let cause = format!(
         "Copies in one direction share an engine, which finishes each before the next. Behind a \
          copy the other way it took {}.",
-        seen.show("small-behind-opposite")?
+        seen.show(&id("behind-opposite"))?
     );
     Some(hazard("waits", Allows, summary).cause_if(is_direction_the_cause, &cause).fix(format!(
         "Feed large copies in pieces, one at a time ({} behind 1 MiB here).",
-        seen.show("small-behind-piece")?
+        seen.show(&id("behind-piece"))?
     )))
 }

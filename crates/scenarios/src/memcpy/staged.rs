@@ -11,7 +11,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              pinned copy of the same size, all on the wall clock. It is also checked at odd lengths \
              and alignments.",
     rule: "The driver stages a pageable copy through pinned memory. CUDA promises no rate for that.",
-    source: source::COPIES,
+    sources: &[source::COPIES],
     needs: &[],
     parts: &[Part::MAIN],
     run,

@@ -10,17 +10,17 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              one that writes it. Every word is checked on the receiving GPU, and only a path whose \
              data is right gets a figure. On bare-metal Linux with a translating IOMMU, peer access \
              is turned on only with --peer.",
-    rule: "On bare-metal Linux, PCIe peer access is not supported while the IOMMU is translating, \
-           and can corrupt data silently.",
-    source: source::GUIDE,
+    rule: "On bare-metal Linux, PCIe peer transfers are not supported with the IOMMU on, and \
+           can corrupt memory silently. Virtual machines and Windows are exempt.",
+    sources: &[source::MULTI_GPU],
     needs: &[Need::TwoGpus],
     parts: &[Part::MAIN, Part::PEER_ACCESS],
     run,
     diagnose: &[
         Diagnosis::new("through-host", &["intact", "corrupt"], |seen| judge(seen, "host/")),
         Diagnosis::new("peer-access", &["intact", "corrupt", "not-tried"], |seen| {
-            let summary =
-                "No pair had peer access: the GPUs do not offer it, or it needs --peer here.";
+            let summary = "Peer access was not tried: the GPUs do not offer it, it needs --peer here, \
+                           or the run stopped before its last step.";
             judge(seen, "peer/").or_else(|| Some(note("not-tried", Allows, summary)))
         }),
     ],

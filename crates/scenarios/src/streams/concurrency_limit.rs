@@ -12,9 +12,9 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              to 1 ms whose overlap is read from their own time stamps. Where CUDA_LAUNCH_BLOCKING \
              is set, a process without it is the control.",
     rule: "A GPU runs a limited number of kernels at once, and only while it has room for their \
-           blocks. Streams share CUDA_DEVICE_MAX_CONNECTIONS work queues (8 unless set), which can \
+           blocks. Streams share CUDA_DEVICE_MAX_CONNECTIONS work queues (8 by default), which can \
            make unrelated work wait.",
-    source: source::GUIDE,
+    sources: &[source::EXECUTION, source::VARIABLES],
     needs: &[],
     parts: &[Part::MAIN, MORE_CONNECTIONS, Part::UNBLOCKED],
     run,
@@ -211,7 +211,8 @@ fn full_grid(seen: &Evidence) -> Option<Verdict> {
 
 fn short_kernels(seen: &Evidence) -> Option<Verdict> {
     given_overlap(seen)?;
-    let (short, long) = (seen.median("at-once/1us")?, seen.median("at-once/1000us")?);
+    let (short, long) =
+        (seen.median("at-once/1us")?, seen.median("at-once/1000us").filter(|&long| long > 1.0)?);
     let summary = format!("Of {SHORT_STREAMS} kernels of 1 µs, {short} ran at once.");
     Some(if short > long / 2.0 {
         ok("overlaps", Allows, summary)

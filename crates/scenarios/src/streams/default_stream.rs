@@ -14,7 +14,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     rule: "Work on the legacy default stream waits for all blocking streams, and they wait for it. \
            Non-blocking streams do neither. The per-thread default stream waits for the legacy \
            stream, and for no other.",
-    source: source::STREAMS,
+    sources: &[source::STREAMS],
     needs: &[],
     parts: &[Part::MAIN, Part::UNBLOCKED],
     run,

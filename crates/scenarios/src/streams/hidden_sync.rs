@@ -15,7 +15,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              under lazy and eager loading, and the first cublasCreate is also timed with no hold.",
     rule: "Any CUDA call may block. Plain cudaMemcpy and cudaMemset use the legacy default stream. \
            Under lazy loading, a kernel's first use may have to synchronise the context.",
-    source: source::COPIES,
+    sources: &[source::COPIES, source::STREAMS, source::LOADING],
     needs: &[],
     parts: &[LAZY, EAGER, UNHELD],
     run,
@@ -220,8 +220,16 @@ fn judge(seen: &Evidence, calls: &[&str], cause: &str, fix: (&str, &str)) -> Opt
     }
     let calls: Vec<_> =
         calls.iter().filter_map(|&call| Some((call, Effects::of(seen, call)?))).collect();
-    let sentences: Vec<_> =
-        calls.iter().map(|(call, effects)| format!("{call} {effects}.")).collect();
+    let sentences = calls.chunk_by(|a, b| a.1 == b.1).map(|alike| {
+        let names: Vec<_> = alike.iter().map(|&(call, _)| call).collect();
+        match names.split_last() {
+            Some((last, [_, ..])) => {
+                format!("{} and {last} each {}.", names[..names.len() - 1].join(", "), alike[0].1)
+            }
+            _ => format!("{} {}.", alike[0].0, alike[0].1),
+        }
+    });
+    let sentences: Vec<_> = sentences.collect();
     let summary = sentences.join(" ");
     let verdict = match calls.iter().map(|(_, it)| (it.blocks_caller, it.any())).max()? {
         (true, _) => hazard("blocks", Allows, summary),

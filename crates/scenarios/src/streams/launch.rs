@@ -9,9 +9,9 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     method: "A one-thread kernel that counts its launches is timed in the launch call alone, on the \
              device, in a launch-and-synchronise round trip under each wait policy, and replayed \
              from a graph. Launches are then queued behind a hold until one blocks.",
-    rule: "A launch returns before its kernel has run. Any call may block when an internal \
-           resource, such as the launch queue, runs out.",
-    source: source::COPIES,
+    rule: "A launch usually returns before its kernel has finished. Any call may block when an \
+           internal resource runs out.",
+    sources: &[source::EXECUTION, source::COPIES],
     needs: &[],
     parts: &[Part::MAIN],
     run,
@@ -46,7 +46,7 @@ fn run(lab: &Lab) -> Result<()> {
     for (name, wait) in
         [("spin", WaitPolicy::Spin), ("yield", WaitPolicy::Yield), ("block", WaitPolicy::Block)]
     {
-        let gpu = lab.second_context(ContextFlags { wait, map_host: false })?;
+        let Some(gpu) = lab.second_context(ContextFlags { wait, map_host: false })? else { break };
         let counter = Counter::new(&gpu, StreamKind::NonBlocking)?;
         let figure = Figure::microseconds(format!("round-trip-{name}"));
         lab.measure(figure, wall_timer(|| counter.round_trip()), || counter.check())?;
@@ -77,12 +77,15 @@ fn fill_the_queue(lab: &Lab, counter: &Counter) -> Result<()> {
 }
 
 fn graph_replay(seen: &Evidence) -> Option<Verdict> {
+    let blocking = seen.show("round-trip-block");
     let summary = format!(
-        "A launch costs its thread {}, or {} with a cudaStreamSynchronize ({} under \
-         cudaDeviceScheduleBlockingSync). In a graph of {GRAPH_KERNELS}, a kernel costs {}.",
+        "A launch costs its thread {}, or {} with a cudaStreamSynchronize{}. In a graph of \
+         {GRAPH_KERNELS}, a kernel costs {}.",
         seen.show("launch")?,
         seen.show("round-trip")?,
-        seen.show("round-trip-block")?,
+        blocking
+            .map(|it| format!(" ({it} under cudaDeviceScheduleBlockingSync)"))
+            .unwrap_or_default(),
         seen.show("in-graph")?
     );
     Some(if seen.ratio("launch", "in-graph")? > 1.3 {

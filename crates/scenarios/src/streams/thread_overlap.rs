@@ -15,7 +15,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              variants that synchronise at once.",
     rule: "Work in one stream runs in order. Work in different streams may overlap, but CUDA never \
            promises that it will.",
-    source: source::GUIDE,
+    sources: &[source::EXECUTION],
     needs: &[],
     parts: &[Part::MAIN],
     run,
@@ -59,10 +59,8 @@ fn run(lab: &Lab) -> Result<()> {
             lab.observe(format!("overlapped/{name}"), outcome.overlapped());
             if variant == Variant::SyncAtOnce {
                 lab.record(Figure::microseconds("start-gap").unjudged(), outcome.start_gap());
-            }
-            if matches!(variant, Variant::SyncAtOnce | Variant::SharedStream) {
-                let stream_of = |hold| format!("stream {}", hold % streams.len() + 1);
-                lab.draw(&format!("Two threads, {name}"), outcome.bars(stream_of));
+                let bars = outcome.bars(|hold| format!("stream {}", hold + 1));
+                lab.draw("Two threads that each launch and synchronise", bars);
             }
         }
     }

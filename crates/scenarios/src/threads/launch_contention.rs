@@ -11,8 +11,8 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              one and as graphs of 20. Each burst gives total throughput, and the median and 99th \
              percentile of the time in a launch. Then four threads launch and wait while a fifth \
              pins and frees 16 MiB in a loop, and again while it does nothing.",
-    rule: "The driver is thread-safe, and any call may block on an internal resource.",
-    source: source::COPIES,
+    rule: "Any CUDA call may block while it contends for an internal resource.",
+    sources: &[source::COPIES],
     needs: &[],
     parts: &[Part::MAIN],
     run,
@@ -82,7 +82,7 @@ fn launch_scaling(seen: &Evidence) -> Option<Verdict> {
     Some(if gain < 5.0 {
         let graphs = seen.ratio("graph-rate/10", "launch-rate/10")?;
         note("contends", Allows, summary)
-            .cause_if(graphs > 1.5, "Launch calls take turns inside the driver.")
+            .cause(seen.suspect_for_contention())
             .fix(format!("Replay graphs ({graphs:.1} times the throughput here)."))
     } else {
         ok("scales", Allows, summary)

@@ -11,10 +11,10 @@ pub(crate) static SCENARIO: Scenario = Scenario {
                to copy first?",
     method: "A kernel with 16-byte accesses copies 512 MiB from and to mapped memory. One thread \
              follows links 128 bytes apart through 2 MiB of it, from each multiprocessor in turn. \
-             Then 32 MiB is read 1 to 8 times, in place and after a copy to the device.",
-    rule: "Kernels reach mapped memory over the link on every access, so it suits data that is \
-           read or written once.",
-    source: source::PRACTICES,
+             Those three keep the best of several takes in each round. Then 32 MiB is read 1 to 8 times, in place and after a copy to the device.",
+    rule: "A discrete GPU does not cache mapped memory, so it suits data that is read or \
+           written once. On an integrated GPU it saves the copy.",
+    sources: &[source::PRACTICES],
     needs: &[],
     parts: &[Part::MAIN],
     run,
@@ -27,15 +27,18 @@ fn run(lab: &Lab) -> Result<()> {
     let gpu = &lab.gpu;
     let bytes = gpu.fit(Memory::Device, lab.transfer_bytes(512 * MIB, 2)?, 8)?;
     let (host, device) = (gpu.words(Memory::MAPPED, bytes)?, gpu.words(Memory::Device, bytes)?);
-    for (id, direction) in
-        [("kernel-read", Direction::ToDevice), ("kernel-write", Direction::ToHost)]
-    {
-        let copy = Transfer::between(gpu, (&host, &device), direction, bytes)?;
-        let figure = Figure::bandwidth(id, bytes).limit(limits::link(lab.machine));
-        lab.measure(figure, gpu.device_timer(&gpu.stream, copy.by_kernel()?)?, || copy.check())?;
+    for _ in 0..lab.takes(3) {
+        for (id, direction) in
+            [("kernel-read", Direction::ToDevice), ("kernel-write", Direction::ToHost)]
+        {
+            let copy = Transfer::between(gpu, (&host, &device), direction, bytes)?;
+            let figure = Figure::bandwidth(id, bytes).limit(limits::link(lab.machine)).best_take();
+            lab.measure(figure, gpu.device_timer(&gpu.stream, copy.by_kernel()?)?, || {
+                copy.check()
+            })?;
+        }
+        time_latency(lab)?;
     }
-
-    time_latency(lab)?;
 
     let bytes = bytes / 16;
     let scratch = gpu.words(Memory::Device, bytes)?;
@@ -62,7 +65,7 @@ fn time_latency(lab: &Lab) -> Result<()> {
     const WORDS: usize = 2 * MIB / 4;
     const STRIDE: usize = 128 / 4;
     /// Odd, so that a lost launch cannot leave the position where it should be.
-    const HOPS: u32 = 255;
+    const HOPS: u32 = 1023;
     let gpu = &lab.gpu;
     let (links, position) = (gpu.alloc(Memory::MAPPED, WORDS)?, gpu.alloc(Memory::Device, 1)?);
     (0..WORDS).for_each(|word| links.all().write(word, ((word + STRIDE) % WORDS) as u32));
@@ -75,7 +78,7 @@ fn time_latency(lab: &Lab) -> Result<()> {
         unsafe { gpu.stream.launch(&kernel, Launch::new(gpu.multiprocessors, 1), arguments) }
     })?;
     let end = || (1 + launches.get() as usize * HOPS as usize * STRIDE) % WORDS;
-    let figure = Figure::nanoseconds("latency").per(HOPS as usize).headline();
+    let figure = Figure::nanoseconds("latency").per(HOPS as usize).headline().best_take();
     lab.measure(figure, timer, || gpu.check(position.all(), Pattern::constant(end() as u32)))
 }
 

@@ -18,7 +18,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              own tally move between its adds. The control gives each side a counter of its own.",
     rule: "An atomic on mapped memory is atomic between CPU and GPU only if \
            hostNativeAtomicSupported is 1.",
-    source: source::ATOMICS,
+    sources: &[source::ATOMICS],
     needs: &[],
     parts: &[Part::MAIN],
     run,
@@ -105,6 +105,15 @@ fn lost_updates(seen: &Evidence) -> Option<Verdict> {
     let advice = "Give each side its own counter, and add them afterwards";
     let fix =
         control.map_or(format!("{advice}."), |control| format!("{advice} ({control} lost here)."));
+    if let Some(control) = control.filter(|control| control.ever()) {
+        let summary =
+            format!("Atomic adds were lost even on counters that only one side used ({control}).");
+        return Some(fault("observed", summary).cause("Suspected: the link.").fix(REPORT_IT));
+    }
+    if !at_once.ever() {
+        let summary = "The CPU and the GPU never ran at once, so the race was not tested.";
+        return Some(note("not-observed", Allows, summary).fix("Run again on an idle machine."));
+    }
     if !lost.ever() {
         let summary = format!(
             "CPU and GPU atomics on one mapped counter lost {lost} updates. Both sides ran at once \
@@ -129,8 +138,8 @@ fn lost_updates(seen: &Evidence) -> Option<Verdict> {
     } else {
         let cause = "hostNativeAtomicSupported is 0: the GPU reads and then writes, over what the \
                      CPU did in between.";
-        let is_cured = control.is_some_and(|control| !control.ever());
-        hazard("observed", Allows, summary).cause_if(is_cured, cause).fix(fix).headline()
+
+        hazard("observed", Allows, summary).cause_if(control.is_some(), cause).fix(fix).headline()
     })
 }
 

@@ -11,9 +11,10 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              host's own pointer and adds to it, and the CPU checks the sum. The same is then tried \
              from a second context and from each other GPU. All three flags together are the \
              control.",
-    rule: "With unified addressing, all pinned memory that CUDA allocates is mapped and portable, \
-           whatever the flags, and kernels use the host's pointer.",
-    source: source::ADDRESSING,
+    rule: "With unified addressing, every context reaches memory from cudaMallocHost and \
+           cudaHostAlloc whatever the flags, through the host's pointer unless it is write- \
+           combined. cuda.h says that the map-host flag has had no effect since CUDA 3.2.",
+    sources: &[source::ADDRESSING],
     needs: &[],
     parts: &[PARTS[0].0, PARTS[1].0, PARTS[2].0, PARTS[3].0],
     run,
@@ -59,8 +60,10 @@ fn run(lab: &Lab) -> Result<()> {
     // A bad address can spoil every context of the process, so the first one ends the trial.
     if reach("own", &lab.gpu) && tries_others {
         let flags = ContextFlags { map_host: true, ..ContextFlags::default() };
-        for other in std::iter::once(lab.second_context(flags)).chain(lab.other_gpus()?) {
-            if !reach("other", &other?) {
+        for other in
+            lab.second_context(flags)?.into_iter().chain(lab.other_gpus()?.map(|(_, gpu)| gpu))
+        {
+            if !reach("other", &other) {
                 break;
             }
         }

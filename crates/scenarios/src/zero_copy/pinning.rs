@@ -11,7 +11,7 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              and a copy of a buffer that is already pinned. Then memory is pinned in pieces up \
              to cuprobe's cap: 2 GiB, or a quarter of what is available.",
     rule: "Pinning is a heavy operation, and pinned memory is a scarce resource.",
-    source: source::PRACTICES,
+    sources: &[source::PRACTICES],
     needs: &[],
     parts: &[Part::MAIN],
     run,
@@ -27,14 +27,9 @@ fn run(lab: &Lab) -> Result<()> {
     let device = gpu.words(Memory::Device, largest)?;
 
     for bytes in [largest / 64, largest / 8, largest].repeat(3) {
-        let suffix = if bytes == largest {
-            String::new()
-        } else {
-            format!("/{}", size(bytes as u64).replace(' ', ""))
-        };
         let cost =
-            |call: &str| Figure::microseconds(format!("{call}{suffix}")).param("bytes", bytes);
-        let rate = |way: &str| Figure::bandwidth(format!("{way}{suffix}"), bytes);
+            |call| Figure::microseconds(sized_id(call, bytes, largest)).param("bytes", bytes);
+        let rate = |way| Figure::bandwidth(sized_id(way, bytes, largest), bytes);
         let timed_copy = |host: &Buffer<u32>| -> Result<Duration> {
             let copy = Transfer::between(gpu, (host, &device), Direction::ToDevice, bytes)?;
             let time = time(|| copy.complete(&gpu.stream))?;

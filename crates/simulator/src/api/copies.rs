@@ -29,7 +29,7 @@ export! {
         enqueue(stream, &[to, from], bytes, move || copy(to, from, bytes)).map(drop)
     }
 
-    fn cuMemcpyPeerAsync(to: u64, _to: Handle, from: u64, _from: Handle, bytes: usize, stream: Handle) {
+    fn cuMemcpyPeerAsync(to: u64, _to_context: Handle, from: u64, _from_context: Handle, bytes: usize, stream: Handle) {
         let transfer = move || {
             if Fault::PeerZeros.is_on() { fill(to, 0, bytes / 4) } else { copy(to, from, bytes) }
         };

@@ -19,6 +19,7 @@ export! {
     }
 
     fn cuStreamSynchronize(stream: Handle) {
+        world::with(|world| world.resolve(stream).map(|stream| world.queues.submit_alone(stream)))?;
         world::wait_for(&[end_of(stream)?])
     }
 

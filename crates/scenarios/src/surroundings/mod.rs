@@ -1,12 +1,16 @@
 //! Checks of the machine and its settings, made before anything is measured.
 
+mod settings;
+
 use cuprobe_driver::Attribute;
 use cuprobe_record::Stance::{Allows, Forbids};
 use cuprobe_record::{Finding, Iommu, Machine, Platform};
 
+use self::settings::LAUNCH_BLOCKING;
+pub use self::settings::{SETTINGS, Setting};
 use crate::Lab;
 use crate::diagnosis::{Verdict, has_attribute, hazard, note};
-use crate::memcpy::bandwidth::degraded_link;
+use crate::instruments::limits;
 
 /// What else the GPU under test was going through.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,43 +47,14 @@ impl Condition {
 }
 
 const EVERYTHING: &[&str] = &[""];
-const OVERLAP: &[&str] =
-    &["streams/", "memcpy/async", "memcpy/pipeline", "memcpy/ordering", "cublas/", "threads/"];
 const LINK: &[&str] = &["memcpy/", "zero-copy/", "managed/migration", "peer/"];
-const CUBLAS: &[&str] = &["cublas/", "kernels/sgemm", "bindings/"];
-
-/// The variables that change behaviour, what each does, and what it distorts. No others are recorded.
-pub const SETTINGS: [(&str, &str, &[&str]); 14] = [
-    ("CUDA_LAUNCH_BLOCKING", "makes every launch wait for its kernel", EVERYTHING),
-    ("CUDA_DEVICE_MAX_CONNECTIONS", "sets how many streams have a queue to themselves", OVERLAP),
-    (
-        "CUDA_DEVICE_MAX_COPY_CONNECTIONS",
-        "sets how many copies have a queue to themselves",
-        &["memcpy/"],
-    ),
-    ("CUDA_SCALE_LAUNCH_QUEUES", "sets how many launches can be queued", &["streams/launch"]),
-    ("CUDA_MODULE_LOADING", "sets when kernels are loaded", &["cublas/"]),
-    ("CUDA_MODULE_DATA_LOADING", "sets when a module's data is loaded", &["streams/hidden-sync"]),
-    ("CUDA_CACHE_DISABLE", "makes every worker compile the kernels again, which is slow", &[]),
-    ("CUDA_FORCE_PTX_JIT", "makes cuBLAS compile its kernels, which is very slow", CUBLAS),
-    ("CUDA_MANAGED_FORCE_DEVICE_ALLOC", "keeps managed memory on the device", &["managed/"]),
-    ("CUDA_AUTO_BOOST", "sets whether clocks rise under load", &["kernels/"]),
-    (
-        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
-        "limits the share of the GPU under MPS",
-        &["kernels/", "streams/"],
-    ),
-    ("CUBLAS_WORKSPACE_CONFIG", "sets cuBLAS's workspaces", CUBLAS),
-    ("CUBLAS_EMULATE_SINGLE_PRECISION", "lets cuBLAS emulate FP32 on tensor cores", CUBLAS),
-    ("NVIDIA_TF32_OVERRIDE", "overrides whether cuBLAS uses TF32", CUBLAS),
-];
 
 pub(crate) const IOMMU_FIX: &str = "Boot with iommu=pt, or turn the IOMMU off in the firmware.";
 
 /// Everything about the machine that a reader of its results should know.
 pub fn check(machine: &Machine) -> Vec<Condition> {
     let others = [platform(machine), link(machine), iommu(machine), mig(machine)];
-    settings(machine).chain(others.into_iter().flatten()).collect()
+    SETTINGS.iter().map(|setting| setting.condition(machine)).chain(others).flatten().collect()
 }
 
 impl Disturbance {
@@ -109,10 +84,7 @@ impl Disturbance {
 }
 
 pub(crate) fn sets_launch_blocking(machine: &Machine) -> bool {
-    machine
-        .environment
-        .get("CUDA_LAUNCH_BLOCKING")
-        .is_some_and(|value| !matches!(value.trim(), "" | "0"))
+    LAUNCH_BLOCKING.on(machine).is_some()
 }
 
 /// Whether this is the kind of machine that tests of peer access have crashed. One that cannot be
@@ -126,22 +98,8 @@ pub(crate) fn is_peer_access_risky(machine: &Machine) -> bool {
 /// Says so if the variants with peer access are being left out.
 pub(crate) fn peer_access_caveat(lab: &Lab) {
     if is_peer_access_risky(lab.machine) && !lab.options.peer {
-        lab.caveat("peer access stayed off because the IOMMU is translating; --peer turns it on");
+        lab.caveat("cudaDeviceEnablePeerAccess was not tried, as the IOMMU is translating; --peer tries it");
     }
-}
-
-fn settings(machine: &Machine) -> impl Iterator<Item = Condition> {
-    SETTINGS.into_iter().filter_map(|(name, effect, distorts)| {
-        let setting = format!("{name}={}", machine.environment.get(name)?);
-        let summary = format!("{setting} is set, which {effect}.");
-        let verdict = match name {
-            "CUDA_LAUNCH_BLOCKING" if !sets_launch_blocking(machine) => return None,
-            "CUDA_LAUNCH_BLOCKING" => hazard("set", Allows, summary).headline(),
-            _ => note("set", Allows, summary),
-        };
-        let verdict = verdict.fix("Unset it to see what CUDA does by default.");
-        Some(Condition::new(name, verdict, format!("{setting} was set"), distorts))
-    })
 }
 
 fn platform(machine: &Machine) -> Option<Condition> {
@@ -180,7 +138,7 @@ fn platform(machine: &Machine) -> Option<Condition> {
 }
 
 fn link(machine: &Machine) -> Option<Condition> {
-    let (link, best) = degraded_link(machine.gpus.first()?)?;
+    let (link, best) = limits::degraded_link(machine)?;
     let verdict = note(
         "degraded",
         Allows,
@@ -193,7 +151,7 @@ fn link(machine: &Machine) -> Option<Condition> {
 fn iommu(machine: &Machine) -> Option<Condition> {
     (machine.gpus.len() >= 2 && is_peer_access_risky(machine)).then(|| {
         let summary = "The IOMMU is translating on this bare-metal machine, where PCIe peer access \
-                       can corrupt data silently.";
+                       can corrupt data silently. NVLink is not affected.";
         let verdict = hazard("translating", Forbids, summary).headline().fix(format!(
             "{IOMMU_FIX} --peer tests peer access anyway, last, since that has crashed such machines."
         ));

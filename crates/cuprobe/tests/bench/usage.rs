@@ -1,0 +1,88 @@
+//! Requests that cannot be met, and the verbs that need no GPU.
+
+use cuprobe_scenarios::catalogue::SCENARIOS;
+
+use crate::{Machine, assert_says};
+
+#[test]
+fn without_a_usable_gpu_the_message_has_the_next_step() {
+    for (machine, cause) in [
+        (
+            Machine::healthy().with("CUPROBE_DRIVER", "no-such-library"),
+            "no NVIDIA driver was found",
+        ),
+        (Machine::with_fault("stub"), "the toolkit's stub"),
+        (Machine::healthy().with("CUDA_VISIBLE_DEVICES", "-1"), "sees no GPU"),
+        (Machine::with_fault("old-gpu"), "compute capability 6.0"),
+    ] {
+        assert_says(&machine.run("bench", 3), &[cause, "--simulated", "saved results"]);
+        assert_eq!(machine.path("").read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn bad_input_is_refused_before_anything_is_measured() {
+    let machine = Machine::healthy();
+    let renamed = cuprobe_kernels::ptx::TEXT.replace(".entry triad", ".entry other");
+    std::fs::write(machine.path("wrong.ptx"), renamed).unwrap();
+    for (arguments, phrase) in [
+        ("memcpy streams/lanch", "nearest are streams/launch"),
+        ("baseline", "needs --baseline"),
+        ("--device 2", "0 (Simulated GPU), 1 (Simulated GPU) or all"),
+        ("--device -1", "a GPU's number"),
+        ("--out missing/run.json", "cannot write missing/run.json"),
+        ("--out wrong.ptx/folder/", "cannot write wrong.ptx/folder/"),
+        ("--out results/new/", "real GPUs"),
+        ("--device all --out run.json", "give --out a folder"),
+        ("--timeout 0", "number of seconds"),
+        ("--soak NaN", "number of seconds"),
+        ("--rounds 0", "--rounds"),
+        ("--label \u{1b}[2J", "no control codes"),
+        ("--cublas missing.so", "--cublas: cannot find"),
+        ("--cublas wrong.ptx", "not a cuBLAS library"),
+        ("--ptx wrong.ptx", "triad"),
+        ("--simulated=crash", "cargo xtask bench --simulated"),
+    ] {
+        let text = machine.run(&format!("bench {arguments}"), 2);
+        assert_says(&text, &[phrase]);
+        assert!(!text.contains("round 1"), "{text}");
+    }
+    assert_eq!(machine.path("").read_dir().unwrap().count(), 1);
+    assert_says(&Machine::with_fault("typo").run("bench", 2), &["no fault `typo`", "peer-zeros"]);
+}
+
+#[test]
+fn list_and_explain_need_no_gpu() {
+    let machine = Machine::healthy().with("CUPROBE_DRIVER", "no-such-library");
+    assert_says(&machine.run("list", 0), &SCENARIOS.iter().map(|it| it.id).collect::<Vec<_>>());
+    assert!(!machine.run("list memcpy", 0).contains("streams/"));
+    let text = machine.run("explain memcpy/async", 0);
+    assert_says(
+        &text,
+        &["Question", "Method", "Rule", "https://docs.nvidia.com", "pageable-overlap"],
+    );
+    assert_says(&machine.run("explain memcpy/asink", 2), &["nearest are memcpy/async"]);
+}
+
+#[test]
+fn help_version_and_completions() {
+    let machine = Machine::healthy();
+    assert_eq!(machine.run("--version", 0), format!("cuprobe {}", env!("CARGO_PKG_VERSION")));
+    assert_says(&machine.run("bench --help", 0), &["Examples:", "--quick"]);
+    assert_says(&machine.run("completions bash", 0), &["complete", "--fail-on-regression"]);
+}
+
+#[test]
+fn a_closed_pipe_loses_nothing() {
+    let machine = Machine::healthy();
+    for line in
+        ["list", "completions zsh", "--help", "bench --quick --out run.json managed/concurrent"]
+    {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let status =
+            machine.command(line).stdout(writer.try_clone().unwrap()).stderr(writer).status();
+        assert_eq!(status.unwrap().code(), Some(0), "{line}");
+    }
+    assert_eq!(cuprobe_record::read(&machine.path("run.json")).unwrap().scenarios.len(), 1);
+}

@@ -1,0 +1,29 @@
+//! The catalogue is well formed, and the reference page is made from it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use cuprobe_scenarios::{catalogue, reference};
+
+#[test]
+fn the_reference_page_is_up_to_date() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/scenarios.md");
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(&path, reference()).unwrap();
+    }
+    let page = std::fs::read_to_string(&path).unwrap().replace("\r\n", "\n");
+    assert!(page == reference(), "run: UPDATE_GENERATED=1 cargo test -p cuprobe-scenarios");
+}
+
+#[test]
+fn no_name_is_used_twice() {
+    fn assert_distinct<'a>(names: impl Iterator<Item = &'a str>) {
+        let mut seen = BTreeSet::new();
+        names.for_each(|name| assert!(seen.insert(name), "{name} is used twice"));
+    }
+    assert_distinct(catalogue::all().map(|scenario| scenario.id));
+    for scenario in catalogue::all() {
+        assert_distinct(scenario.parts.iter().map(|part| part.name));
+        assert_distinct(scenario.diagnose.iter().map(|diagnosis| diagnosis.id));
+    }
+}
