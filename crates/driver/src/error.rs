@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use cudarc::driver::sys::CUresult;
+
 use crate::Version;
 
 /// The result of a CUDA or cuBLAS call.
@@ -9,7 +11,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The library returned an error code.
-    #[error("{call} failed with {name} ({code})")]
+    #[error("{call} failed with {name} ({code}){}", hint(*.code))]
     Failed {
         /// The call.
         call: &'static str,
@@ -42,11 +44,24 @@ pub enum Error {
 impl Error {
     /// Whether the driver ran out of the memory that was asked for.
     pub fn is_out_of_memory(&self) -> bool {
-        self.has_code(cudarc::driver::sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)
+        self.has_code(CUresult::CUDA_ERROR_OUT_OF_MEMORY)
     }
 
-    pub(crate) fn has_code(&self, expected: cudarc::driver::sys::CUresult) -> bool {
+    pub(crate) fn has_code(&self, expected: CUresult) -> bool {
         matches!(self, Self::Failed { code, .. } if *code == expected as u32)
+    }
+}
+
+/// These errors come from a kernel that ran earlier, and not from the call that reports them.
+fn hint(code: u32) -> &'static str {
+    let is_any = |codes: [CUresult; 2]| codes.iter().any(|&known| known as u32 == code);
+    if is_any([CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, CUresult::CUDA_ERROR_MISALIGNED_ADDRESS]) {
+        ": a kernel used a bad address, which compute-sanitizer can find"
+    } else if is_any([CUresult::CUDA_ERROR_LAUNCH_FAILED, CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION])
+    {
+        ": a kernel panicked or trapped, and the simulator prints a panic's message"
+    } else {
+        ""
     }
 }
 

@@ -61,9 +61,7 @@ pub enum Need {
 impl Need {
     fn lack(self, machine: &Machine, options: &Options) -> Option<String> {
         let (is_met, reason) = match self {
-            Self::Cublas => {
-                (machine.cublas.is_some(), cuprobe_driver::cublas::NotFound::Anywhere.to_string())
-            }
+            Self::Cublas => return surroundings::cublas_obstacle(machine),
             Self::TwoGpus => (
                 machine.gpus.len() >= 2,
                 "it needs a second GPU. Where there is one, run without --device N".into(),

@@ -1,4 +1,4 @@
-//! Kernels that write, change and check test data. They stride, so any launch shape is right.
+//! Kernels that write, move, change and check test data. They stride, so any launch shape is right.
 
 use crate::device::*;
 
@@ -18,10 +18,15 @@ pub fn float_at(seed: u32, index: usize) -> f32 {
     ((bits as i32 >> 7) | 1) as f32 / (1 << 24) as f32
 }
 
+#[inline(always)]
+fn thread_count() -> usize {
+    thread::grid_dim_x() as usize * thread::block_dim_x() as usize
+}
+
 /// The indices below `len` that this thread looks after.
 #[inline(always)]
 fn my_share(len: usize) -> impl Iterator<Item = usize> {
-    let stride = thread::grid_dim_x() as usize * thread::block_dim_x() as usize;
+    let stride = thread_count();
     let indices =
         core::iter::successors(Some(thread::index_1d() as usize), move |i| Some(i + stride));
     indices.take_while(move |&index| index < len)
@@ -48,6 +53,32 @@ pub unsafe fn fill_floats(floats: *mut f32, len: usize, seed: u32) {
     for index in my_share(len) {
         // SAFETY: the index is below `len`.
         unsafe { *floats.add(index) = float_at(seed, index) }
+    }
+}
+
+/// Copies `quads` groups of four words. A few threads that each keep many loads in flight suit a
+/// link better than the thread for every load that suits device memory.
+///
+/// # Safety
+/// Each pointer must be aligned to 16 bytes, and point to `quads` groups.
+#[kernel]
+pub unsafe fn copy_over_link(to: *mut [u32; 4], from: *const [u32; 4], quads: usize) {
+    const IN_FLIGHT: usize = 12;
+    let (mut at, stride) = (thread::index_1d() as usize, thread_count());
+    // SAFETY: each index is below `quads`.
+    unsafe {
+        while at + (IN_FLIGHT - 1) * stride < quads {
+            let held: [_; IN_FLIGHT] =
+                core::array::from_fn(|k| vector::load_global(from.add(at + k * stride)));
+            for (k, quad) in held.into_iter().enumerate() {
+                vector::store_global(to.add(at + k * stride), quad);
+            }
+            at += IN_FLIGHT * stride;
+        }
+        while at < quads {
+            vector::store_global(to.add(at), vector::load_global(from.add(at)));
+            at += stride;
+        }
     }
 }
 

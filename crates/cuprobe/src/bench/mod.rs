@@ -74,7 +74,7 @@ fn run_on_each_gpu(args: &Args) -> Result<Exit> {
             let path = terminal::plain(&path.to_string_lossy());
             let verb = if std::env::var_os("CARGO").is_some() { "cargo xtask" } else { "cuprobe" };
             output::print(&format!(
-                "\nSaved. For every finding and figure:\n  {verb} report {path}\n"
+                "\nSaved. For every cause, fix and figure, or those of one scenario:\n  {verb} report {path} [SCENARIO]\n"
             ));
         }
         if run.interrupted {

@@ -71,7 +71,7 @@ impl Machine {
     #[track_caller]
     fn bench(&self, arguments: &str, status: i32) -> (Run, String) {
         let text = self.run(format!("bench --quick --out run.json {arguments}").trim(), status);
-        (cuprobe_record::read(&self.path("run.json")).unwrap(), text)
+        (cuprobe_record::read(self.path("run.json")).unwrap(), text)
     }
 }
 

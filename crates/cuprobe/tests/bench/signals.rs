@@ -45,7 +45,7 @@ fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
 }
 
 fn saved(machine: &Machine) -> (Run, Vec<Status>) {
-    let run = cuprobe_record::read(&machine.path("run.json")).unwrap();
+    let run = cuprobe_record::read(machine.path("run.json")).unwrap();
     let statuses = run.scenarios.iter().map(|result| result.status).collect();
     (run, statuses)
 }

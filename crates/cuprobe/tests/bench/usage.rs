@@ -84,5 +84,5 @@ fn a_closed_pipe_loses_nothing() {
             machine.command(line).stdout(writer.try_clone().unwrap()).stderr(writer).status();
         assert_eq!(status.unwrap().code(), Some(0), "{line}");
     }
-    assert_eq!(cuprobe_record::read(&machine.path("run.json")).unwrap().scenarios.len(), 1);
+    assert_eq!(cuprobe_record::read(machine.path("run.json")).unwrap().scenarios.len(), 1);
 }

@@ -1,5 +1,7 @@
 //! The report on one run.
 
+use std::collections::BTreeMap;
+
 use cuprobe_record::{
     Finding, Measurement, Run, SURROUNDINGS, ScenarioResult, Severity, Status, stats, text,
 };
@@ -42,7 +44,8 @@ pub(crate) fn summary(run: &Run) -> Document {
             finding.headline || is_filtered || scenario == SURROUNDINGS
         });
     document.entries(foremost.into_iter().map(explained));
-    document.entries(others.into_iter().map(brief));
+    document
+        .entries(others.into_iter().map(|hazard| Entry { body: String::new(), ..brief(hazard) }));
 
     let notes =
         with(Severity::Note).filter(|(scenario, _)| is_filtered || *scenario == SURROUNDINGS);
@@ -50,8 +53,8 @@ pub(crate) fn summary(run: &Run) -> Document {
     document.entries(notes.chain(fine).map(explained));
     document.entries(skipped(run));
 
-    document.table(headline_figures(run));
-    document.entries(run.scenarios.iter().flat_map(caveats));
+    document.table(main_figures(run, is_filtered));
+    document.entries(shared_caveats(run));
     document
 }
 
@@ -185,10 +188,32 @@ fn caveats(scenario: &ScenarioResult) -> impl Iterator<Item = Entry> {
     scenario.caveats.iter().map(|text| Entry::new(Tone::Warning.says("caveat"), &scenario.id, text))
 }
 
-fn headline_figures(run: &Run) -> Table {
+/// One busy GPU distorts every scenario, and that needs saying only once.
+fn shared_caveats(run: &Run) -> Vec<Entry> {
+    let mut scenarios_of: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for scenario in &run.scenarios {
+        for caveat in &scenario.caveats {
+            scenarios_of.entry(caveat).or_default().push(&scenario.id);
+        }
+    }
+    let entry = |(caveat, ids): (&str, Vec<&str>)| {
+        let title = if ids.len() > FEW_SCENARIOS {
+            text::count(ids.len(), "scenario")
+        } else {
+            ids.join(", ")
+        };
+        Entry::new(Tone::Warning.says("caveat"), &title, caveat)
+    };
+    scenarios_of.into_iter().map(entry).collect()
+}
+
+/// The headline figures. A filtered run adds all that are not points of a sweep, whose ids have a
+/// slash.
+fn main_figures(run: &Run, is_filtered: bool) -> Table {
+    let is_main = |it: &&Measurement| it.headline || (is_filtered && !it.id.contains('/'));
     let mut rows = Vec::new();
     for scenario in &run.scenarios {
-        for measurement in scenario.measurements.iter().filter(|measurement| measurement.headline) {
+        for measurement in scenario.measurements.iter().filter(is_main) {
             let name = format!("{} {}", scenario.id, measurement.id);
             let value = amount(measurement.median(), &measurement.unit);
             let value = match scenario.caveats.as_slice() {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use anyhow::Result;
-use cuprobe_driver::{Buffer, Span, Stream};
-use cuprobe_kernels::stream;
+use anyhow::{Result, ensure};
+use cuprobe_driver::{Buffer, Launch, Span, Stream};
+use cuprobe_kernels::pattern::copy_over_link;
 
 use super::{Gpu, Pattern};
 
@@ -82,13 +82,15 @@ impl Gpu {
         to: Span<'a, u32>,
         from: Span<'a, u32>,
     ) -> Result<impl Fn() -> Result<()> + use<'a>> {
-        let (kernel, len) = (self.kernel(&stream::copy)?, to.len());
-        let (to, from) = (to.cast::<f32>(), from.slice(0..len).cast::<f32>());
-        Ok(move || {
-            // SAFETY: both spans hold `len` elements.
-            Ok(unsafe {
-                self.stream.launch(&kernel, stream::launch(len), (to.ptr(), from.const_ptr(), len))
-            }?)
-        })
+        ensure!(
+            to.len() == from.len() && to.len().is_multiple_of(4),
+            "a kernel copies whole quads"
+        );
+        let (kernel, shape) =
+            (self.kernel(&copy_over_link)?, Launch::new(self.multiprocessors, 512));
+        let (to, from) = (to.cast::<[u32; 4]>(), from.cast::<[u32; 4]>());
+        let arguments = move || (to.ptr(), from.const_ptr(), to.len());
+        // SAFETY: both spans are this long, and a misaligned one is an error on the GPU.
+        Ok(move || Ok(unsafe { self.stream.launch(&kernel, shape, arguments()) }?))
     }
 }

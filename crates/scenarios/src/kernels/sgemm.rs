@@ -2,6 +2,7 @@ use cuprobe_driver::cublas::Shape;
 use cuprobe_kernels::sgemm;
 
 use crate::prelude::*;
+use crate::surroundings::cublas_obstacle;
 
 pub(crate) static SCENARIO: Scenario = Scenario {
     id: "kernels/sgemm",
@@ -62,8 +63,8 @@ fn run(lab: &Lab) -> Result<()> {
         check,
     )?;
 
-    if lab.machine.cublas.is_none() {
-        lab.caveat("there is no cuBLAS to set beside the Rust kernel; --cublas names one");
+    if let Some(obstacle) = cublas_obstacle(lab.machine) {
+        lab.caveat(&format!("the Rust kernel ran alone: {obstacle}"));
         return Ok(());
     }
     let handle = lab.cublas()?.handle(&gpu.context)?;

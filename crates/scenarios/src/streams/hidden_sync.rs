@@ -2,6 +2,7 @@ use cuprobe_driver::Pooled;
 use cuprobe_kernels::probe::first_use;
 
 use crate::prelude::*;
+use crate::surroundings::cublas_obstacle;
 
 pub(crate) static SCENARIO: Scenario = Scenario {
     id: "streams/hidden-sync",
@@ -70,7 +71,7 @@ const LAZY: Part = Part { environment: &[("CUDA_MODULE_LOADING", "LAZY")], ..Par
 const EAGER: Part =
     Part { environment: &[("CUDA_MODULE_LOADING", "EAGER")], ..Part::named("eager") };
 const UNHELD: Part =
-    Part { name: "unheld", applies: |machine, _| machine.cublas.is_some(), ..LAZY };
+    Part { name: "unheld", applies: |machine, _| cublas_obstacle(machine).is_none(), ..LAZY };
 
 const LAZY_LAUNCH: &str = "A kernel's first launch";
 const EAGER_LAUNCH: &str = "A kernel's first launch under eager loading";
@@ -172,7 +173,7 @@ fn run(lab: &Lab) -> Result<()> {
     gpu.check(word.all(), Pattern::constant(7))?;
     if lab.is(&EAGER) {
         first_launch.observe(lab, EAGER_LAUNCH);
-        if lab.machine.cublas.is_some() && lab.is_first_round() && !lab.options.quick {
+        if cublas_obstacle(lab.machine).is_none() && lab.is_first_round() && !lab.options.quick {
             time_first_handle(lab, "first-cublas-create-eager")?;
         }
         return Ok(());
@@ -190,7 +191,7 @@ fn run(lab: &Lab) -> Result<()> {
             .observe(lab, name);
     }
 
-    if lab.machine.cublas.is_some() {
+    if cublas_obstacle(lab.machine).is_none() {
         let cublas = lab.cublas()?;
         let create = |trial: Trial| {
             Witness { trial, held, other }.watch(|| Ok(cublas.handle(&gpu.context)?))

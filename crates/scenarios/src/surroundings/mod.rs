@@ -3,10 +3,11 @@
 mod settings;
 
 use cuprobe_driver::Attribute;
+use cuprobe_driver::cublas::NotFound;
 use cuprobe_record::Stance::{Allows, Forbids};
 use cuprobe_record::{Finding, Iommu, Machine, Platform};
 
-use self::settings::LAUNCH_BLOCKING;
+use self::settings::{FORCED_JIT, LAUNCH_BLOCKING};
 pub use self::settings::{SETTINGS, Setting};
 use crate::Lab;
 use crate::diagnosis::{Verdict, has_attribute, hazard, note};
@@ -85,6 +86,16 @@ impl Disturbance {
 
 pub(crate) fn sets_launch_blocking(machine: &Machine) -> bool {
     LAUNCH_BLOCKING.on(machine).is_some()
+}
+
+/// Why cuBLAS cannot be used, and the cure, if it cannot.
+pub(crate) fn cublas_obstacle(machine: &Machine) -> Option<String> {
+    match FORCED_JIT.iter().find(|setting| setting.on(machine).is_some()) {
+        Some(setting) => {
+            Some(format!("cuBLAS would take minutes to start under {}; unset it", setting.name))
+        }
+        None => machine.cublas.is_none().then(|| NotFound::Anywhere.to_string()),
+    }
 }
 
 /// Whether this is the kind of machine that tests of peer access have crashed. One that cannot be
@@ -241,6 +252,15 @@ mod tests {
             Some("CUDA_DEVICE_MAX_CONNECTIONS=1 was set")
         );
         assert_eq!(condition.caveat_for("kernels/stream"), None);
+    }
+
+    #[test]
+    fn cublas_is_left_out_where_it_would_stall_the_run() {
+        let mut machine = Machine { cublas: Some("13.1.0".into()), ..Machine::default() };
+        set(&mut machine, "CUDA_FORCE_PTX_JIT", "0");
+        assert_eq!(cublas_obstacle(&machine), None);
+        set(&mut machine, "CUDA_FORCE_PTX_JIT", "1");
+        assert!(cublas_obstacle(&machine).unwrap().contains("CUDA_FORCE_PTX_JIT"));
     }
 
     #[test]

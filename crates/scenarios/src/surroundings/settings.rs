@@ -10,6 +10,7 @@ const QUEUED: &[&str] = &["streams/", "memcpy/", "cublas/", "threads/"];
 const CUBLAS: &[&str] = &["cublas/", "kernels/sgemm", "bindings/", "streams/hidden-sync"];
 
 /// An environment variable that changes what CUDA does.
+#[derive(Clone, Copy)]
 pub struct Setting {
     /// Its name.
     pub name: &'static str,
@@ -38,6 +39,16 @@ const fn value(
 pub(super) const LAUNCH_BLOCKING: Setting =
     switch("CUDA_LAUNCH_BLOCKING", "makes every launch wait for its kernel", EVERYTHING);
 
+/// Under these, cuBLAS compiles its kernels as it starts, which takes minutes or fails.
+pub(super) const FORCED_JIT: [Setting; 2] = [
+    switch(
+        "CUDA_FORCE_PTX_JIT",
+        "makes libraries compile their kernels, so cuBLAS is left out",
+        &[],
+    ),
+    switch("CUDA_FORCE_JIT", "makes libraries compile their kernels, so cuBLAS is left out", &[]),
+];
+
 /// The only variables that a result records.
 pub const SETTINGS: &[Setting] = &[
     LAUNCH_BLOCKING,
@@ -51,8 +62,8 @@ pub const SETTINGS: &[Setting] = &[
     value("CUDA_MODULE_LOADING", "sets when kernels are loaded", CUBLAS),
     value("CUDA_MODULE_DATA_LOADING", "sets when a module's data is loaded", CUBLAS),
     switch("CUDA_CACHE_DISABLE", "makes every worker compile the kernels again", &[]),
-    switch("CUDA_FORCE_PTX_JIT", "makes cuBLAS compile its kernels, very slowly", CUBLAS),
-    switch("CUDA_FORCE_JIT", "makes cuBLAS compile its kernels, very slowly", CUBLAS),
+    FORCED_JIT[0],
+    FORCED_JIT[1],
     switch("CUDA_MANAGED_FORCE_DEVICE_ALLOC", "keeps managed memory on the device", &["managed/"]),
     value("CUDA_AUTO_BOOST", "sets whether clocks rise under load", &["kernels/"]),
     switch(
