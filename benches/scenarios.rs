@@ -36,7 +36,6 @@ fn main() -> Result<ExitCode> {
     // Tests of GPU pairs can take a machine down, and need the supervisor's care.
     machine.gpus.truncate(1);
     machine.gpus.iter().filter_map(|gpu| gpu.numa_node).for_each(cuprobe_machine::pin_to_node);
-    // Criterion does its own repeating, so each figure gets the fewest takes.
     let options = Options { quick: true, ..Options::default() };
 
     // There are some two hundred figures, so criterion's eight seconds for each would be an age.

@@ -1,5 +1,6 @@
 //! Steady-state sampling, by criterion.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ pub struct Sampler {
     criterion: Criterion,
     /// How long an ordinary figure is sampled, unless criterion's own settings decide that.
     budget: Option<Duration>,
-    figures_sampled: usize,
+    /// How often each figure has been sampled.
+    takes: BTreeMap<String, u32>,
 }
 
 impl Sampler {
@@ -24,12 +26,12 @@ impl Sampler {
         // Only the raw samples are used, so criterion's own analysis gets the least that it takes.
         let criterion = Criterion::default().sample_size(SAMPLES).nresamples(1001).without_plots();
         let budget = Duration::from_millis(if quick { 8 } else { 12 });
-        Self { criterion, budget: Some(budget), figures_sampled: 0 }
+        Self { criterion, budget: Some(budget), takes: BTreeMap::new() }
     }
 
     /// A sampler for `cargo bench`, which leaves every choice to this criterion.
     pub fn thorough(criterion: Criterion) -> Self {
-        Self { criterion, budget: None, figures_sampled: 0 }
+        Self { criterion, budget: None, takes: BTreeMap::new() }
     }
 
     /// The time of one iteration in each sample. `routine` runs as many iterations as it is asked
@@ -41,14 +43,19 @@ impl Sampler {
         effort: u32,
         mut routine: impl FnMut(u64) -> Result<Duration>,
     ) -> Result<Vec<f64>> {
-        self.figures_sampled += 1;
+        let take = self.takes.entry(format!("{group}/{figure}")).or_default();
+        *take += 1;
+        if *take > 1 && self.budget.is_none() {
+            // Criterion has been thorough once, which is enough.
+            return routine(1).map(|_| Vec::new());
+        }
         let mut group = self.criterion.benchmark_group(group);
         group.sampling_mode(SamplingMode::Flat);
         let mut figure = figure.to_owned();
         if let Some(budget) = self.budget {
             group.warm_up_time(budget * effort / 4).measurement_time(budget * effort);
             // A figure that is sampled twice would be compared with its first self.
-            figure = self.figures_sampled.to_string();
+            figure = format!("{take} {figure}");
         }
         if let Some(throughput) = throughput {
             group.throughput(throughput);
