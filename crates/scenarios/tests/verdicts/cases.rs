@@ -49,10 +49,10 @@ pub(crate) const CASES: &[(&str, Severity, Change)] = &[
     ("memcpy/bandwidth pageable-cost: level", Ok, |e| e.set("pageable-h2d", 50.0)),
     ("memcpy/staged staging: no-faster", Ok, |e| e.set("driver-h2d", 50.0)),
     ("memcpy/pipeline chunking: no-gain", Note, |e| e.set("1-chunks-1-streams", 60.0)),
-    ("memcpy/pipeline small-upload: waits", Hazard, |e| e.set("small-h2d-behind-large", 1e3)),
-    ("memcpy/pipeline small-upload: passes", Ok, |e| e.set("small-h2d-behind-large", 20.0)),
-    ("memcpy/pipeline small-download: waits", Hazard, |e| e.set("small-d2h-behind-large", 1e3)),
-    ("memcpy/pipeline small-download: passes", Ok, |e| e.set("small-d2h-behind-large", 20.0)),
+    ("memcpy/pipeline small-upload: waits", Hazard, |e| small_copy(e, "h2d", 1e3)),
+    ("memcpy/pipeline small-upload: passes", Ok, |e| small_copy(e, "h2d", 20.0)),
+    ("memcpy/pipeline small-download: waits", Hazard, |e| small_copy(e, "d2h", 1e3)),
+    ("memcpy/pipeline small-download: passes", Ok, |e| small_copy(e, "d2h", 20.0)),
 
     ("zero-copy/flags map-host-flag: needed", Fault, |e| e.fails("own/no-map-host")),
     ("zero-copy/flags map-host-flag: needed", Hazard, |e| e.fails("own/no-map-host").attribute("unifiedAddressing", 0)),
@@ -153,6 +153,14 @@ pub(crate) fn hidden_sync_verdicts(run: &Run) -> Vec<String> {
 
 fn through_host(e: Evidence) -> Evidence {
     e.never("wrong/host/copy/0-to-1").set("host/copy/0-to-1", 25.0)
+}
+
+fn small_copy(e: Evidence, direction: &str, behind_large: f64) -> Evidence {
+    let id = |case| format!("small-{direction}-{case}");
+    let e = ["alone", "behind-opposite", "behind-piece"]
+        .into_iter()
+        .fold(e, |e, case| e.set(&id(case), 10.0));
+    e.set(&id("behind-large"), behind_large)
 }
 
 fn blocking(e: Evidence) -> Evidence {

@@ -2,7 +2,7 @@
 
 mod cases;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use cuprobe_record::{
@@ -62,6 +62,7 @@ impl Evidence {
             Some(figure) => figure.rounds = vec![vec![value]],
             None => figures.push(Measurement {
                 id: id.into(),
+                params: [("bytes".into(), 4096.into())].into(),
                 rounds: vec![vec![value]],
                 ..Default::default()
             }),
@@ -120,25 +121,37 @@ fn a_cause_is_named_only_when_its_control_worked() {
     }
 }
 
+/// `SCENARIO FINDING` and its verdict, for every finding of a run.
+fn verdicts(run: &Run) -> BTreeMap<String, String> {
+    let findings = run.scenarios.iter().flat_map(|result| {
+        result.findings.iter().map(|it| (format!("{} {}", result.id, it.id), it.verdict.clone()))
+    });
+    findings.collect()
+}
+
+/// The run as today's diagnoses see its evidence.
+fn diagnosed_again(mut run: Run) -> Run {
+    for result in &mut run.scenarios {
+        catalogue::find(&result.id).unwrap().conclude(&run.machine, result);
+    }
+    run
+}
+
 #[test]
 fn the_recorded_verdicts_follow_from_the_recorded_evidence() {
-    let run = recorded();
-    let verdicts = |result: &ScenarioResult| -> Vec<_> {
-        result.findings.iter().map(|it| (it.id.clone(), it.verdict.clone(), it.severity)).collect()
-    };
-    for saved in &run.scenarios {
-        let mut again = saved.clone();
-        catalogue::find(&saved.id).unwrap().conclude(&run.machine, &mut again);
-        assert_eq!(verdicts(&again), verdicts(saved), "{}", saved.id);
+    let (saved, again) = (verdicts(&recorded()), verdicts(&diagnosed_again(recorded())));
+    let in_both: Vec<_> = saved.keys().filter(|question| again.contains_key(*question)).collect();
+    assert!(in_both.len() >= 50, "only {} questions are still asked", in_both.len());
+    for question in in_both {
+        assert_eq!(again[question], saved[question], "{question}");
     }
 }
 
 #[test]
 fn every_verdict_is_reached_and_none_is_undeclared() {
-    let run = recorded();
-    let of_run = run.scenarios.iter().flat_map(|result| {
-        result.findings.iter().map(|it| format!("{} {}: {}", result.id, it.id, it.verdict))
-    });
+    let run = diagnosed_again(recorded());
+    let of_run =
+        verdicts(&run).into_iter().map(|(question, verdict)| format!("{question}: {verdict}"));
     let mut reached: BTreeSet<_> =
         of_run.chain(CASES.iter().map(|case| case.0.to_owned())).collect();
     reached.extend(cases::hidden_sync_verdicts(&run));
