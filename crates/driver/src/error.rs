@@ -59,7 +59,7 @@ fn hint(code: u32) -> &'static str {
         ": a kernel used a bad address, which compute-sanitizer can find"
     } else if is_any([CUresult::CUDA_ERROR_LAUNCH_FAILED, CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION])
     {
-        ": a kernel panicked or trapped, and the simulator prints a panic's message"
+        ": a kernel panicked or trapped. Only `bench --simulated` can print a panic's message"
     } else {
         ""
     }

@@ -182,8 +182,8 @@ fn issue_order(seen: &Evidence) -> Option<Verdict> {
         return Some(ok("does-not-matter", Allows, summary));
     }
     let summary = format!(
-        "Only {depth} of {ORDER_STREAMS} streams ran at once when each was given its two kernels \
-         before the next."
+        "Only {depth} of {ORDER_STREAMS} streams got going before a kernel had ended, when each was \
+         given its two kernels before the next."
     );
     let cause = "Streams share a few connections to the GPU, and a kernel that waits holds up the \
                  rest of its connection.";

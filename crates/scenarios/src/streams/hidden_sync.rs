@@ -248,16 +248,17 @@ fn judge(seen: &Evidence, calls: &[&str], cause: &str, fix: (&str, &str)) -> Opt
 
 fn cublas_create(seen: &Evidence) -> Option<Verdict> {
     let alone = Duration::from_secs_f64(seen.median("first-cublas-create")? / 1e6);
+    let shown = format!("{} ms", number(alone.as_secs_f64() * 1e3));
     if Effects::of(seen, FIRST_HANDLE)?.any() && alone > FIRST_HANDLE_HOLD / 2 {
         let summary = format!(
-            "{FIRST_HANDLE} takes {alone:.1?} by itself, too long to tell whether it also waits."
+            "{FIRST_HANDLE} takes {shown} by itself, too long to tell whether it also waits."
         );
         return Some(note("unclear", Allows, summary).fix("Create handles at start-up."));
     }
     let eager = seen.median("first-cublas-create-eager");
     let eager = eager.map(|micros| format!(", or {} s under eager loading", number(micros / 1e6)));
     let cause = format!(
-        "It loads cuBLAS's kernels, which waits for the GPU. On an idle one it takes {alone:.0?}{}.",
+        "It loads cuBLAS's kernels, which waits for the GPU. On an idle one it takes {shown}{}.",
         eager.unwrap_or_default()
     );
     judge(
