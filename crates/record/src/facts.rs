@@ -6,6 +6,10 @@ use serde::Serialize;
 
 use crate::{Gpu, Iommu, Platform, Run, text};
 
+/// The attributes that another fact already gives.
+const IN_PLAIN_WORDS: [&str; 6] =
+    ["clockRate", "major", "memoryBusWidth", "memoryClockRate", "minor", "multiProcessorCount"];
+
 /// One thing that is known about the machine or the software behind a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Fact {
@@ -49,7 +53,9 @@ impl Run {
         facts.add("kernel compiler", Some(&self.ptx.compiler));
         facts.add("kernel sources", Some(&self.ptx.fingerprint));
         facts.add("sampling", self.settings.quick.then_some("quick"));
-        for (name, value) in machine.gpus.iter().take(1).flat_map(|gpu| &gpu.attributes) {
+        let attributes = machine.gpus.iter().take(1).flat_map(|gpu| &gpu.attributes);
+        for (name, value) in attributes.filter(|(name, _)| !IN_PLAIN_WORDS.contains(&name.as_str()))
+        {
             facts.add(name, Some(value));
         }
         facts.0

@@ -12,7 +12,9 @@ pub(crate) static SCENARIO: Scenario = Scenario {
     question: "What do raw cudarc, safe cudarc, cust and cublas-sys each cost on the same work?",
     method: "One program, in one context, launches a counting kernel, copies 4 KiB of pinned memory \
              and waits, and takes an SDOT of 65,536 floats, through each binding that offers the \
-             call. The bindings take turns three times, each keeps its best take, and each one's data is checked.",
+             call. The bindings take turns three times, each keeps its best take, and each one's \
+             data is checked. Safe cudarc's copy is several times slower in some processes than in \
+             others, so a cost is put down to a binding only if every round shows it.",
     rule: "All of them end in the same driver calls. A safe layer may add events and waits of its \
            own, and CUDA has no say in that.",
     sources: &["https://docs.rs/cudarc"],
@@ -52,24 +54,35 @@ fn run(lab: &Lab) -> Result<()> {
 }
 
 fn binding_cost(seen: &Evidence) -> Option<Verdict> {
-    let (mut sentences, mut worst) = (Vec::new(), 1.0_f64);
-    for (task, [raw, others @ ..]) in TASKS {
-        let raw = format!("{task}-{raw}");
-        let [safe, linked] = others.map(|binding| seen.ratio(&format!("{task}-{binding}"), &raw));
-        let (safe, linked) = (safe?, linked?);
-        worst = worst.max(safe).max(linked);
+    let rounds = |id: &str| Some(seen.result.measurement(id)?.round_medians());
+    let (mut sentences, mut slow_at_times, mut is_always_slow) = (Vec::new(), String::new(), false);
+    for (task, bindings) in TASKS {
+        let [raw, safe, linked] = bindings.map(|binding| format!("{task}-{binding}"));
         sentences.push(format!(
-            "{task} {} (safe cudarc {safe:.2} times that, {} {linked:.2})",
+            "{task} {} (safe cudarc {:.2} times that, {} {:.2})",
             seen.show(&raw)?,
-            others[1]
+            seen.ratio(&safe, &raw)?,
+            bindings[2],
+            seen.ratio(&linked, &raw)?
         ));
+        for id in [safe, linked] {
+            let pairs: Vec<_> = rounds(&id)?.into_iter().zip(rounds(&raw)?).collect();
+            match (pairs.iter().filter(|(cost, raw)| *cost >= 2.0 * raw).count(), pairs.len()) {
+                (0, _) => {}
+                (slow, all) if slow == all => is_always_slow = true,
+                (slow, all) => {
+                    slow_at_times +=
+                        &format!(" In {slow} of {all} processes, {id} took over double.");
+                }
+            }
+        }
     }
-    let summary = format!("Through raw cudarc: {}.", sentences.join("; "));
-    Some(if worst < 2.0 {
-        ok("under-double", Allows, summary)
-    } else {
+    let summary = format!("Through raw cudarc: {}.{slow_at_times}", sentences.join("; "));
+    Some(if is_always_slow {
         note("over-double", Allows, summary)
             .cause("Suspected: the events and waits that a safe layer adds.")
             .fix("Use the raw layer in a loop that is bound by its calls.")
+    } else {
+        ok("under-double", Allows, summary)
     })
 }

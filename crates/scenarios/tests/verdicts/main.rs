@@ -113,6 +113,20 @@ fn each_change_gives_its_verdict() {
 }
 
 #[test]
+fn a_binding_that_is_slow_in_only_some_processes_is_named_and_not_blamed() {
+    let finding = diagnose(&recorded(), "bindings/overhead binding-cost", |evidence| {
+        evidence.with(|evidence| {
+            for figure in &mut evidence.result.measurements {
+                let slow = if figure.id == "copy-safe" { 44.0 } else { 8.0 };
+                figure.rounds = vec![vec![slow], vec![8.0], vec![slow]];
+            }
+        })
+    });
+    assert_eq!(finding.verdict, "under-double");
+    assert!(finding.summary.ends_with("In 2 of 3 processes, copy-safe took over double."));
+}
+
+#[test]
 fn a_cause_is_named_only_when_its_control_worked() {
     let run = recorded();
     for &(question, start_of_cause, change) in WORDING {
