@@ -10,7 +10,8 @@ macro_rules! float_functions {
         /// The methods of `std`'s floats, for kernels.
         ///
         /// rustc never fuses `a * b + c`: write `a.mul_add(b, c)`. That, `sqrt` and the roundings
-        /// are instructions, and the rest come from the `libm` crate.
+        /// are instructions, and the rest come from the `libm` crate. In the simulator `x.exp()`
+        /// finds `std`'s method first, whose last bits may differ; `GpuFloat::exp(x)` does not.
         pub trait GpuFloat: Copy {
             $(
                 #[doc = concat!("As [`f32::", stringify!($fast), "`].")]
