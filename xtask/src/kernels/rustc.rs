@@ -29,7 +29,8 @@ pub(crate) fn compile(workspace: &Workspace, features: &str) -> Result<Compiled>
     let sh = workspace.shell()?;
     eprintln!("Compiling the kernels to PTX");
     // A new path each time makes Cargo run rustc, so the file is never left from another build.
-    let directory = sh.create_temp_dir()?;
+    // The shell's own temporary folders would not do: every process numbers them from 0.
+    let directory = tempfile::tempdir()?;
     let output = directory.path().join("kernels.ptx");
     device_cargo(workspace, &sh, "rustc")?
         .args(["--quiet", "--features", features, "--crate-type=staticlib", "--"])

@@ -58,6 +58,11 @@ pub(super) fn check(workspace: &Workspace) -> Result<()> {
         ensure!(units == ["GB/s", "GFLOP/s"], "{kernel} was measured in {units:?}");
     }
 
+    // With nothing changed, compiling again must work, and must give the same PTX.
+    let ptx = sh.read_file(crate::kernels::PTX)?;
+    cmd!(sh, "cargo xtask kernels").run()?;
+    ensure!(sh.read_file(crate::kernels::PTX)? == ptx, "the same sources gave other PTX");
+
     for Mistake { kernel, line, .. } in MISTAKES {
         let file = format!("{KERNELS}/{kernel}.rs");
         sh.write_file(&file, sh.read_file(&file)?.replace(CORRECT, line))?;
