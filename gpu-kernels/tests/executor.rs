@@ -141,11 +141,23 @@ fn what_a_gpu_would_punish_fails_with_the_reason() {
     for (kernel, reason) in [
         (panics, "trial, block [1, 0, 0]: thread [5, 0, 0] panicked: unlucky"),
         (deadlocks, "deadlock"),
-        (overruns, "wrote past the 16 bytes"),
+        (overruns, "wrote outside the 16 bytes"),
         (misaligns, "misaligned"),
     ] {
         let why = failure_of(kernel, Launch::new(2, 32).with_shared(16));
         assert!(why.contains(reason), "{why}");
+    }
+}
+
+#[test]
+fn shared_memory_is_guarded_to_the_byte_at_both_ends() {
+    let fills =
+        test_kernel!(|words| shared::dynamic_shared_mem::<u8>().write_bytes(*words as u8, 21));
+    assert_eq!(words_after(fills, Launch::new(2, 1).with_shared(21), 1), [0]);
+    let underruns = test_kernel!(|words| *shared::dynamic_shared_mem::<u32>().sub(1) = *words);
+    for (kernel, bytes) in [(fills, 20), (fills, 17), (underruns, 21)] {
+        let why = failure_of(kernel, Launch::new(1, 1).with_shared(bytes));
+        assert!(why.contains("wrote outside"), "{why}");
     }
 }
 

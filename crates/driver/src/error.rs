@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::CUresult;
 
-use crate::Version;
+use crate::{Launch, Version};
 
 /// The result of a CUDA or cuBLAS call.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -47,6 +47,21 @@ impl Error {
         self.has_code(CUresult::CUDA_ERROR_OUT_OF_MEMORY)
     }
 
+    /// Adds a launch's shape and the limits on it, where that is what the driver refused.
+    #[cold]
+    pub(crate) fn of_launch(self, Launch { grid, block, shared_bytes }: Launch) -> Self {
+        if !self.has_code(CUresult::CUDA_ERROR_INVALID_VALUE)
+            && !self.has_code(CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
+        {
+            return self;
+        }
+        Self::Invalid(format!(
+            "{self} for a grid of {grid:?}, blocks of {block:?} and {shared_bytes} bytes of shared \
+             memory. A block can have 1024 threads, 65536 registers and 49152 bytes, a grid's y \
+             and z can reach 65535, and no size can be 0"
+        ))
+    }
+
     pub(crate) fn has_code(&self, expected: CUresult) -> bool {
         matches!(self, Self::Failed { code, .. } if *code == expected as u32)
     }
@@ -59,7 +74,7 @@ fn hint(code: u32) -> &'static str {
         ": a kernel used a bad address, which compute-sanitizer can find"
     } else if is_any([CUresult::CUDA_ERROR_LAUNCH_FAILED, CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION])
     {
-        ": a kernel panicked or trapped. Only `bench --simulated` can print a panic's message"
+        ": a kernel panicked or trapped. A GPU cannot say why; `bench --simulated` prints that among its progress lines"
     } else {
         ""
     }
@@ -106,4 +121,20 @@ pub enum Unavailable {
          upgrade, reboot"
     )]
     Broken(#[from] Error),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refused_shape_is_set_beside_the_limits() {
+        let message = |code: CUresult| {
+            let error = Error::Failed { call: "launch", code: code as u32, name: "NAME".into() };
+            error.of_launch(Launch::new(3, 2048).with_shared(7)).to_string()
+        };
+        let refused = message(CUresult::CUDA_ERROR_INVALID_VALUE);
+        assert!(refused.contains("blocks of [2048, 1, 1] and 7 bytes"), "{refused}");
+        assert!(!message(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS).contains("blocks of"));
+    }
 }

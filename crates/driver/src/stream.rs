@@ -115,7 +115,7 @@ impl Stream {
         let Launch { grid, block, shared_bytes } = shape;
         let stream = self.enter()?;
         // SAFETY: the parameters have the kernel's types, and the caller vouches for their values.
-        arguments.with_pointers(|parameters| unsafe {
+        let launched = arguments.with_pointers(|parameters| unsafe {
             api::cuLaunchKernel(
                 function.raw,
                 grid[0],
@@ -129,7 +129,8 @@ impl Stream {
                 parameters,
                 null_mut(),
             )
-        })
+        });
+        launched.map_err(|error| error.of_launch(shape))
     }
 
     /// `cudaMemcpyAsync`, or `cudaMemcpyPeerAsync` between the device memory of two contexts.

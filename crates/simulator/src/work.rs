@@ -75,7 +75,7 @@ impl Work {
             Step::Finished => Ok(true),
             Step::Sleeping => Ok(false),
             Step::Panicked(message) => {
-                eprintln!("kernel {} panicked: {message}", kernel.entry.name);
+                eprintln!("kernel {message}");
                 Err(Code::LaunchFailed)
             }
         }

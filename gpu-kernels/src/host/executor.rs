@@ -198,7 +198,7 @@ impl GridRun {
     fn end_block(&mut self) -> Result<(), String> {
         if self.shared.was_overrun() {
             let bytes = self.launch.shared_bytes;
-            return Err(format!("wrote past the {bytes} bytes of shared memory of its launch"));
+            return Err(format!("wrote outside the {bytes} bytes of shared memory of its launch"));
         }
         self.shared.scramble();
         self.threads.clear();
