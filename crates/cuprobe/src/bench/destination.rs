@@ -32,6 +32,15 @@ impl Destination {
             !is_for_many_runs,
             "--device all writes a file for each GPU, so give --out a folder, ending in /"
         );
+        let extension = path.extension().unwrap_or_default();
+        ensure!(
+            !["html", "htm", "md", "csv"]
+                .iter()
+                .any(|report| extension.eq_ignore_ascii_case(report)),
+            "--out: a run is saved as JSON. Name a .json file, and then make {} from it with \
+             `cuprobe report`",
+            path.display()
+        );
         if let Ok(existing) = fs::metadata(path) {
             let path = path.display();
             ensure!(

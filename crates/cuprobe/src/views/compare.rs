@@ -68,6 +68,12 @@ pub(crate) fn compare(args: CompareArgs) -> anyhow::Result<Exit> {
         (report, !comparison.regressions.is_empty())
     };
     args.presentation.deliver(&report, &reader.opened)?;
+    if let Some(out) = args.presentation.out().filter(|out| reader.would_find(out)) {
+        output::warn(&format!(
+            "warning: {} is not a result file, so move it before you compare that folder again",
+            out.display()
+        ));
+    }
 
     if reader.unusable > 0 {
         let files = text::count(reader.unusable, "file");

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, panic, thread};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use cuprobe_record::compare::Digest;
 use cuprobe_record::{ReadError, Run, SURROUNDINGS};
 use walkdir::WalkDir;
@@ -29,13 +29,15 @@ pub(super) struct Reader<'a> {
     filters: &'a [String],
     /// Every file that was opened, whether or not it was used.
     pub(super) opened: Vec<PathBuf>,
+    /// The folders that were searched.
+    folders: Vec<PathBuf>,
     /// The files in folders that could not be used. Each was named when it was met.
     pub(super) unusable: usize,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(filters: &'a [String]) -> Self {
-        Self { filters, opened: Vec::new(), unusable: 0 }
+        Self { filters, opened: Vec::new(), folders: Vec::new(), unusable: 0 }
     }
 
     /// The runs that the arguments name, in their order.
@@ -54,6 +56,12 @@ impl<'a> Reader<'a> {
         }
         check_filters(self.filters, inputs.iter().flat_map(|input| &input.scenarios))?;
         Ok(inputs)
+    }
+
+    /// Whether reading the same folders again would take this file for a result.
+    pub(super) fn would_find(&self, file: &Path) -> bool {
+        let is_inside = |file: PathBuf| self.folders.iter().any(|folder| file.starts_with(folder));
+        is_json(file) && fs::canonicalize(file).is_ok_and(is_inside)
     }
 
     fn newest_of_each_label(&mut self) -> anyhow::Result<Vec<Input>> {
@@ -116,6 +124,7 @@ impl<'a> Reader<'a> {
             .collect();
         inputs.sort_by(|a, b| a.started.cmp(&b.started));
         self.opened.append(&mut paths);
+        self.folders.extend(fs::canonicalize(folder));
         Ok(inputs)
     }
 
@@ -123,6 +132,13 @@ impl<'a> Reader<'a> {
         output::warn(&format!("error: {error}"));
         self.unusable += 1;
     }
+}
+
+/// The file that an argument names: itself, or the newest run of a label.
+pub(super) fn one_file(argument: PathBuf) -> anyhow::Result<PathBuf> {
+    let Some(label) = as_label(&argument) else { return Ok(argument) };
+    let newest = Reader::new(&[]).newest_of_label(label)?;
+    Ok(newest.with_context(|| format!("the label {} has no usable run", label.display()))?.path)
 }
 
 /// A bare name that is no file can only be a label.

@@ -49,6 +49,10 @@ impl Presentation {
         }
     }
 
+    pub(super) fn out(&self) -> Option<&Path> {
+        self.out.as_deref()
+    }
+
     pub(super) fn extent(&self) -> Extent {
         if self.all { Extent::Full } else { Extent::Brief }
     }

@@ -19,7 +19,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct ReportArgs {
-    /// A result file
+    /// A result file, or a label in results/ for its newest run
+    #[arg(value_name = "FILE|LABEL")]
     file: PathBuf,
     /// Show only the scenarios whose id starts with one of these
     #[arg(value_name = "FILTER")]
@@ -35,6 +36,7 @@ pub(crate) struct ReportArgs {
 pub(crate) fn report(args: ReportArgs) -> anyhow::Result<Exit> {
     let ReportArgs { file, mut filters, filter, presentation } = args;
     filters.extend(filter);
+    let file = inputs::one_file(file)?;
     ensure!(
         !file.is_dir(),
         "{} is a folder. Name one result file in it, or use `cuprobe compare` for all of them",

@@ -32,6 +32,7 @@ fn bad_input_is_refused_before_anything_is_measured() {
         ("--device -1", "a GPU's number"),
         ("--out missing/run.json", "cannot write missing/run.json"),
         ("--out wrong.ptx/folder/", "cannot write wrong.ptx/folder/"),
+        ("--out run.html", "saved as JSON"),
         ("--out results/new/", "real GPUs"),
         ("--device all --out run.json", "give --out a folder"),
         ("--timeout 0", "number of seconds"),

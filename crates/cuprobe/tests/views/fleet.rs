@@ -3,7 +3,7 @@
 use cuprobe_record::Link;
 use cuprobe_specimens as specimens;
 
-use crate::{Desk, FORMATS, assert_says};
+use crate::{Desk, FORMATS, assert_says, troubled};
 
 #[test]
 fn every_format_names_the_slow_machine_and_what_differs_about_it() {
@@ -26,5 +26,25 @@ fn every_format_names_the_slow_machine_and_what_differs_about_it() {
         assert_says(&report, &["laggard", "pinned-h2d", "PCIe 5 x8"]);
         // JSON also lists who took part.
         assert_eq!(report.contains("node3"), format == "json", "{format}");
+    }
+}
+
+#[test]
+fn a_fault_that_every_run_shares_is_in_the_headline() {
+    let desk = Desk::new();
+    desk.save("runs/a.json", &troubled()).save("runs/b.json", &troubled());
+    let report = desk.run("compare --fleet runs --fail-on-regression", 1).stdout;
+    assert_says(&report, &["2 runs on 1 kind of GPU. 2 are bad. None stands out."]);
+}
+
+#[test]
+fn a_json_report_among_the_results_gets_a_warning() {
+    let desk = Desk::new();
+    desk.save("runs/a.json", &troubled());
+    for (out, warns) in
+        [("fleet.json", false), ("runs/fleet.html", false), ("runs/fleet.json", true)]
+    {
+        let said = desk.run(&format!("compare --fleet runs --out {out}"), 0).stderr;
+        assert_eq!(said.contains("is not a result file"), warns, "{said}");
     }
 }

@@ -83,3 +83,12 @@ fn out_takes_its_format_from_its_name_and_never_replaces_the_input() {
     assert_eq!(cuprobe_record::read(desk.path("a.json")).unwrap(), healthy());
     assert_says(&desk.run("report a.json --out no/a.md", 2).stderr, &["cannot write no/a.md"]);
 }
+
+#[test]
+fn a_label_stands_for_its_newest_run() {
+    let desk = Desk::new();
+    let newer = Run { started: "2100-01-01T00:00:00Z".to_owned(), ..troubled() };
+    desk.save("results/node/a.json", &newer).save("results/node/b.json", &healthy());
+    assert_eq!(desk.json("report node", 0)["label"], "troubled");
+    assert_says(&desk.run("report nod", 2).stderr, &["no such file, folder or label", "are node"]);
+}

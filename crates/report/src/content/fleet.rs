@@ -22,7 +22,12 @@ pub(crate) fn report(fleet: &Fleet, extent: Extent) -> Document {
     let tone = if fleet.is_troubled() { Tone::Bad } else { Tone::Strong };
     let (runs, kinds) =
         (text::count(fleet.runs.len(), "run"), text::count(fleet.groups.len(), "kind"));
-    document.lines([tone.says(format!("{runs} on {kinds} of GPU. {stand_out}."))]);
+    let troubled = match fleet.troubled_runs().len() {
+        0 => String::new(),
+        1 => " 1 is bad.".to_owned(),
+        count => format!(" {count} are bad."),
+    };
+    document.lines([tone.says(format!("{runs} on {kinds} of GPU.{troubled} {stand_out}."))]);
     document.lines(one_round_warning(&fleet.runs, "only gross outliers are named"));
 
     for group in &fleet.groups {

@@ -3,6 +3,8 @@
 mod fence;
 mod survey;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use self::fence::Fence;
@@ -140,10 +142,16 @@ impl<'a> Fleet<'a> {
 
     /// Whether any run has a fault, a failed scenario, or a figure worse than its group's.
     pub fn is_troubled(&self) -> bool {
-        self.groups.iter().any(|group| {
-            group.suspects.iter().any(Suspect::is_troubled)
-                || group.splits.iter().flat_map(|split| &split.shares).any(|share| share.is_trouble)
-        })
+        !self.troubled_runs().is_empty()
+    }
+
+    /// Those runs. One need not stand out: its whole group may share the fault.
+    pub fn troubled_runs(&self) -> BTreeSet<usize> {
+        let suspects = self.groups.iter().flat_map(|group| &group.suspects);
+        let splits = self.groups.iter().flat_map(|group| &group.splits);
+        let shares = splits.flat_map(|split| &split.shares).filter(|share| share.is_trouble);
+        let alone = suspects.filter(|suspect| suspect.is_troubled()).map(|suspect| suspect.run);
+        alone.chain(shares.flat_map(|share| share.runs.iter().copied())).collect()
     }
 }
 
