@@ -10,7 +10,8 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              any ended. It then queues two a stream, depth-first and breadth-first, and again in a \
              process with 32 connections. It launches grids that fill the GPU, and kernels of 1 µs \
              to 1 ms whose overlap is read from their own time stamps. Where CUDA_LAUNCH_BLOCKING \
-             is set, a process without it is the control.",
+             is set, a process without it is the control. Depth-first, twice as many can run at \
+             once later on, when the first kernels have ended.",
     rule: "A GPU runs a limited number of kernels at once, and only while it has room for their \
            blocks. Streams share CUDA_DEVICE_MAX_CONNECTIONS work queues (8 by default), which can \
            make unrelated work wait.",

@@ -12,8 +12,8 @@ pub(crate) static SCENARIO: Scenario = Scenario {
              from a second context and from each other GPU. All three flags together are the \
              control.",
     rule: "With unified addressing, every context reaches memory from cudaMallocHost and \
-           cudaHostAlloc whatever the flags, through the host's pointer unless it is write- \
-           combined. cuda.h says that the map-host flag has had no effect since CUDA 3.2.",
+           cudaHostAlloc whatever the flags, through the host's pointer unless it is \
+           write-combined. cuda.h says that the map-host flag has had no effect since CUDA 3.2.",
     sources: &[source::ADDRESSING],
     needs: &[],
     parts: &[PARTS[0].0, PARTS[1].0, PARTS[2].0, PARTS[3].0],
