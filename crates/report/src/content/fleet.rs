@@ -19,13 +19,12 @@ pub(crate) fn report(fleet: &Fleet, extent: Extent) -> Document {
         1 => "1 stands out".to_owned(),
         count => format!("{count} stand out"),
     };
-    let tone = if fleet.is_troubled() { Tone::Bad } else { Tone::Strong };
     let (runs, kinds) =
         (text::count(fleet.runs.len(), "run"), text::count(fleet.groups.len(), "kind"));
-    let troubled = match fleet.troubled_runs().len() {
-        0 => String::new(),
-        1 => " 1 is bad.".to_owned(),
-        count => format!(" {count} are bad."),
+    let (tone, troubled) = match fleet.troubled_runs().len() {
+        0 => (Tone::Strong, String::new()),
+        1 => (Tone::Bad, " 1 is bad.".to_owned()),
+        count => (Tone::Bad, format!(" {count} are bad.")),
     };
     document.lines([tone.says(format!("{runs} on {kinds} of GPU.{troubled} {stand_out}."))]);
     document.lines(one_round_warning(&fleet.runs, "only gross outliers are named"));

@@ -53,8 +53,7 @@ fn run(lab: &Lab) -> Result<()> {
 
 fn launch_overhead(seen: &Evidence) -> Option<Verdict> {
     let added = 100.0 * (seen.ratio("launch-rust", "launch-cpp")? - 1.0);
-    let rounds = &seen.result.measurement("launch-cpp")?.rounds;
-    let medians: Vec<f64> = rounds.iter().filter_map(|round| stats::median(round)).collect();
+    let medians = seen.result.measurement("launch-cpp")?.round_medians();
     let spread = stats::quantile(&medians, 0.75)? - stats::quantile(&medians, 0.25)?;
     let noise = 100.0 * spread / seen.median("launch-cpp")?;
     let summary = format!(
