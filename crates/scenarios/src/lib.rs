@@ -25,7 +25,7 @@ mod threads;
 mod zero_copy;
 
 pub use diagnosis::Diagnosis;
-pub use lab::{Entry, Job, Lab, Options, Sampler};
+pub use lab::{Entry, Job, Keep, Lab, Options, Sampler};
 pub use manual::{Section, reference};
 pub use scenario::{Need, Part, Scenario};
 

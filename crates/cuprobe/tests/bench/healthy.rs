@@ -90,6 +90,17 @@ fn each_round_is_kept_apart() {
 }
 
 #[test]
+fn the_takes_of_the_largest_copies_leave_one_round_of_ten_samples() {
+    let machine = Machine::healthy();
+    machine.run("bench --rounds 1 --out run.json memcpy/bandwidth", 0);
+    let run = cuprobe_record::read(machine.path("run.json")).unwrap();
+    for id in ["pinned-h2d", "pinned-d2h", "pageable-h2d", "registered-d2h", "both-ways"] {
+        let rounds = &run.scenarios[0].measurement(id).unwrap().rounds;
+        assert_eq!(rounds.iter().map(Vec::len).collect::<Vec<_>>(), [10], "{id}");
+    }
+}
+
+#[test]
 fn every_gpu_gets_a_file_and_each_pair_is_tested_once() {
     let machine = Machine::healthy();
     machine.run("bench --quick --device all --label node --out new/fleet/ peer", 0);

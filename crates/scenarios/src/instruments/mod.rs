@@ -8,6 +8,7 @@ mod floats;
 mod gpu;
 mod hold;
 pub(crate) mod limits;
+mod overlap;
 mod pattern;
 mod timers;
 mod transfer;

@@ -4,6 +4,7 @@ use criterion::Throughput;
 use cuprobe_record::{Better, Machine, Measurement, Observation, Tally};
 use serde_json::Value;
 
+use super::Keep;
 use crate::instruments::limits;
 
 /// A measurement before its samples are in.
@@ -13,7 +14,8 @@ pub(crate) struct Figure {
     scale: Scale,
     /// A second figure from the same times.
     twin: Option<Box<Figure>>,
-    pub(super) keeps_best_take: bool,
+    /// Which takes count, if it has several in a round.
+    pub(super) keep: Option<Keep>,
 }
 
 /// How a time becomes a value.
@@ -39,7 +41,7 @@ impl Figure {
     pub(crate) fn new(id: impl Into<String>, unit: &str, better: Better) -> Self {
         let measurement =
             Measurement { id: id.into(), unit: unit.into(), better, ..Default::default() };
-        Self { measurement, scale: Scale::Time(1.0), twin: None, keeps_best_take: false }
+        Self { measurement, scale: Scale::Time(1.0), twin: None, keep: None }
     }
 
     /// A value that describes a behaviour, and is never better or worse.
@@ -105,7 +107,12 @@ impl Figure {
     /// Says that it is measured several times a round, and that only the take with the best median
     /// counts. That suits a figure which other traffic on the host can only make worse.
     pub(crate) fn best_take(self) -> Self {
-        Self { keeps_best_take: true, ..self }
+        Self { keep: Some(Keep::Best), ..self }
+    }
+
+    /// The same, but the better half of the takes count.
+    pub(crate) fn better_takes(self) -> Self {
+        Self { keep: Some(Keep::BetterHalf), ..self }
     }
 
     /// Keeps it from being called better or worse.

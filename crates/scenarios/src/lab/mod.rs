@@ -3,6 +3,7 @@
 mod figure;
 mod job;
 mod sampler;
+mod takes;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -17,6 +18,7 @@ use self::figure::rounded;
 pub(crate) use self::figure::{Figure, Sighting, Work, sized_id};
 pub use self::job::{Entry, Job, Options};
 pub use self::sampler::Sampler;
+pub use self::takes::Keep;
 use crate::instruments::{Gpu, LAUNCHES_BLOCK, WrongData, limits};
 use crate::{Part, catalogue};
 
@@ -200,8 +202,13 @@ impl Lab<'_> {
     }
 
     fn record_seconds(&self, figure: Figure, seconds: &[f64]) {
-        let entry = if figure.keeps_best_take { Entry::Take } else { Entry::Measurement };
-        figure.with_seconds(seconds).into_iter().map(entry).for_each(self.report);
+        let keep = figure.keep;
+        for measurement in figure.with_seconds(seconds) {
+            (self.report)(match keep {
+                Some(keep) => Entry::Take(measurement, keep),
+                None => Entry::Measurement(measurement),
+            });
+        }
     }
 
     /// Records a value that is already in the figure's unit.

@@ -2,15 +2,15 @@ use crate::prelude::*;
 
 pub(crate) static SCENARIO: Scenario = Scenario {
     id: "memcpy/bandwidth",
-    revision: 1,
+    revision: 2,
     question: "How fast are copies between host and device, by size and kind of memory?",
     method: "Copies from 4 KiB to 512 MiB go each way from pageable, pinned, write-combined, \
              registered and huge-page memory. Pageable copies take wall time, and the others are \
-             timed by events behind a hold. `both-ways` adds up two pinned copies in opposite \
-             directions, `device-copy` counts bytes read and bytes written, and a latency is one \
-             4 KiB copy with its synchronisation. A figure without a size in its name is the \
-             largest. The largest pinned copies keep the best of several takes in each round, since \
-             other traffic on the host can only slow them.",
+             timed by events. `both-ways` is the rate of two opposite pinned copies while both run, \
+             `device-copy` counts bytes read and bytes written, and a latency is one 4 KiB copy \
+             with its synchronisation. A figure without a size in its name is the largest. Unless \
+             it is pageable, it gets several takes that are spread over the round, and is the \
+             average of the faster half.",
     rule: "CUDA promises no rate. Pinned memory gives the highest bandwidth between host and \
            device.",
     sources: &[source::PRACTICES],
@@ -27,48 +27,56 @@ const SMALLER_SIZES: [usize; 6] = [4 * KIB, 32 * KIB, 256 * KIB, 2 * MIB, 16 * M
 
 const HEADLINES: [&str; 3] = ["pinned-h2d", "pinned-d2h", "pageable-h2d"];
 
+/// The other kinds of host memory. Two at a time fit under the cap beside the pinned buffer.
+const COMPANIONS: [[Memory; 2]; 2] =
+    [[Memory::Pageable, Memory::WriteCombined], [Memory::Registered, Memory::HugePages]];
+
+/// The extra takes stop after this, so that a slow link is reported and does not run into the
+/// deadline.
+const TIME_FOR_TAKES: Duration = Duration::from_secs(10);
+
 fn run(lab: &Lab) -> Result<()> {
     let gpu = &lab.gpu;
     let largest = lab.transfer_bytes(512 * MIB, 3)?;
-    let buffers = |memory| anyhow::Ok([gpu.words(memory, largest)?, gpu.words(memory, largest)?]);
-    let (pinned, on_device) = (buffers(Memory::Pinned)?, buffers(Memory::Device)?);
-    let device = gpu.words(Memory::Device, largest)?;
+    let (pinned, device) =
+        (gpu.words(Memory::Pinned, largest)?, gpu.words(Memory::Device, largest)?);
     let bench = Bench { lab, largest, device: &device };
-    bench.curves(&pinned[0])?;
+    Direction::BOTH.into_iter().try_for_each(|direction| bench.curve(&pinned, direction))?;
 
-    // The link is shared with whatever else the host does, in bursts of up to a second or so. The
-    // figures that matter most get a take between each two kinds of memory.
-    let up = Transfer::new(gpu, on_device[0].all(), pinned[0].all())?;
-    let down = Transfer::new(gpu, pinned[1].all(), on_device[1].all())?;
-    let take = || bench.time("pinned-h2d", &up).and_then(|()| bench.time("pinned-d2h", &down));
-    for memory in [Memory::Pageable, Memory::WriteCombined, Memory::Registered, Memory::HugePages] {
-        if memory == Memory::Pageable || !lab.options.quick {
-            take()?;
+    // A shared host's rate wanders from second to second, so a few takes in a row would catch one
+    // moment of it. The largest copies get another take between each two curves.
+    let mut time_left = if lab.options.quick { Duration::ZERO } else { TIME_FOR_TAKES };
+    for kinds in COMPANIONS {
+        let hosts = bench.allocate(kinds)?;
+        let take = || {
+            for host in hosts.iter().filter(|host| !is_pageable(host)).chain([&pinned]) {
+                Direction::BOTH.into_iter().try_for_each(|way| bench.time(host, way, largest))?;
+            }
+            bench.both_ways(&pinned)
+        };
+        let curves = hosts.iter().flat_map(|host| Direction::BOTH.map(|way| (host, way)));
+        for (index, (host, direction)) in curves.enumerate() {
+            if index > 0 && !time_left.is_zero() {
+                time_left = time_left.saturating_sub(time(take)?);
+            }
+            bench.curve(host, direction)?;
         }
-        if matches!(memory, Memory::Registered | Memory::HugePages)
-            && !gpu.has(Attribute::HostRegister)
-        {
-            continue;
-        }
-        match gpu.words(memory, largest)? {
-            host if memory != Memory::HugePages || host.has_huge_pages() => bench.curves(&host)?,
-            _ => lab.caveat("the system gave no transparent huge pages, so they were not measured"),
-        }
+        bench.both_ways(&pinned)?;
     }
-    take()?;
 
-    let up = Transfer::new(gpu, up.to, up.from)?;
-    let down = Transfer::new(gpu, down.to, down.from)?;
-    (0..lab.takes(3)).try_for_each(|_| bench.both_ways(&up, &down))?;
-
+    let source = gpu.words(Memory::Device, largest)?;
     for bytes in bench.sizes() {
-        let copy = Transfer::between(gpu, (&on_device[0], &device), Direction::ToDevice, bytes)?;
+        let copy = Transfer::between(gpu, (&source, &device), Direction::ToDevice, bytes)?;
         // Smaller copies stay in the cache, and can pass the limit of the memory.
         let limit = limits::memory(lab.machine).filter(|_| bytes == largest);
         let timer = gpu.device_timer(&gpu.stream, || copy.queue(&gpu.stream))?;
         lab.measure(bench.point("device-copy", bytes).per(2).limit(limit), timer, || copy.check())?;
     }
     Ok(())
+}
+
+fn is_pageable(host: &Buffer<u32>) -> bool {
+    host.all().memory() == Memory::Pageable
 }
 
 struct Bench<'a, 'lab> {
@@ -82,38 +90,51 @@ impl Bench<'_, '_> {
         SMALLER_SIZES.into_iter().filter(|&bytes| bytes < self.largest).chain([self.largest])
     }
 
+    /// A buffer of each of these kinds that the machine has.
+    fn allocate(&self, kinds: [Memory; 2]) -> Result<Vec<Buffer<u32>>> {
+        let (lab, gpu) = (self.lab, &self.lab.gpu);
+        let mut hosts = Vec::new();
+        for memory in kinds {
+            if matches!(memory, Memory::Registered | Memory::HugePages)
+                && !gpu.has(Attribute::HostRegister)
+            {
+                continue;
+            }
+            match gpu.words(memory, self.largest)? {
+                host if memory != Memory::HugePages || host.has_huge_pages() => hosts.push(host),
+                _ => lab
+                    .caveat("the system gave no transparent huge pages, so they were not measured"),
+            }
+        }
+        Ok(hosts)
+    }
+
     fn point(&self, series: &str, bytes: usize) -> Figure {
         Figure::bandwidth(sized_id(series, bytes, self.largest), bytes).series(series)
     }
 
-    /// Every size, each way, from one host buffer.
-    fn curves(&self, host: &Buffer<u32>) -> Result<()> {
+    /// Every size, one way, from one host buffer.
+    fn curve(&self, host: &Buffer<u32>, direction: Direction) -> Result<()> {
         let (lab, gpu, memory) = (self.lab, &self.lab.gpu, host.all().memory());
-        for direction in Direction::BOTH {
-            let series = format!("{memory}-{direction}");
-            let new_copy = |bytes| Transfer::between(gpu, (host, self.device), direction, bytes);
-            for bytes in self.sizes() {
-                let is_large_and_pinned = bytes == self.largest && memory != Memory::Pageable;
-                let (copy, takes) =
-                    (new_copy(bytes)?, if is_large_and_pinned { lab.takes(2) } else { 1 });
-                (0..takes).try_for_each(|_| self.time(&series, &copy))?;
-            }
-            if matches!(memory, Memory::Pageable | Memory::Pinned) {
-                let copy = new_copy(SMALLER_SIZES[0])?;
-                let figure = Figure::microseconds(format!("{series}-latency"))
-                    .param("bytes", SMALLER_SIZES[0]);
-                lab.measure(figure, wall_timer(|| copy.complete(&gpu.stream)), || copy.check())?;
-            }
+        self.sizes().try_for_each(|bytes| self.time(host, direction, bytes))?;
+        if matches!(memory, Memory::Pageable | Memory::Pinned) {
+            let bytes = SMALLER_SIZES[0];
+            let copy = Transfer::between(gpu, (host, self.device), direction, bytes)?;
+            let figure =
+                Figure::microseconds(format!("{memory}-{direction}-latency")).param("bytes", bytes);
+            lab.measure(figure, wall_timer(|| copy.complete(&gpu.stream)), || copy.check())?;
         }
         Ok(())
     }
 
-    fn time(&self, series: &str, copy: &Transfer) -> Result<()> {
-        let (lab, gpu, bytes) = (self.lab, &self.lab.gpu, copy.to.bytes());
-        let is_headline = bytes == self.largest && HEADLINES.contains(&series);
-        let figure = self.point(series, bytes).limit(limits::link(lab.machine));
-        let figure = figure.headline_if(is_headline).best_take();
-        if [copy.to, copy.from].iter().any(|side| side.memory() == Memory::Pageable) {
+    fn time(&self, host: &Buffer<u32>, direction: Direction, bytes: usize) -> Result<()> {
+        let (lab, gpu) = (self.lab, &self.lab.gpu);
+        let copy = Transfer::between(gpu, (host, self.device), direction, bytes)?;
+        let series = format!("{}-{direction}", host.all().memory());
+        let is_headline = bytes == self.largest && HEADLINES.contains(&series.as_str());
+        let figure = self.point(&series, bytes).limit(limits::link(lab.machine));
+        let figure = figure.headline_if(is_headline).better_takes();
+        if is_pageable(host) {
             lab.measure(figure, wall_timer(|| copy.complete(&gpu.stream)), || copy.check())
         } else {
             let timer = gpu.device_timer(&gpu.stream, || copy.queue(&gpu.stream))?;
@@ -121,21 +142,17 @@ impl Bench<'_, '_> {
         }
     }
 
-    fn both_ways(&self, up: &Transfer, down: &Transfer) -> Result<()> {
-        let (lab, gpu) = (self.lab, &self.lab.gpu);
+    /// One half of the buffer goes up while the other comes down.
+    fn both_ways(&self, pinned: &Buffer<u32>) -> Result<()> {
+        let (lab, gpu, words) = (self.lab, &self.lab.gpu, pinned.all().len());
+        let (low, high) = (0..words / 2, words / 2..words);
+        let up = Transfer::new(gpu, self.device.slice(low.clone()), pinned.slice(low))?;
+        let down = Transfer::new(gpu, pinned.slice(high.clone()), self.device.slice(high))?;
         let side = gpu.new_stream(StreamKind::NonBlocking)?;
-        let (fork, join) = (gpu.new_event()?, gpu.new_event()?);
-        let timer = gpu.device_timer(&gpu.stream, || -> Result<()> {
-            gpu.stream.record(&fork)?;
-            side.wait_for(&fork)?;
-            up.queue(&gpu.stream)?;
-            down.queue(&side)?;
-            side.record(&join)?;
-            Ok(gpu.stream.wait_for(&join)?)
-        })?;
+        let timer = gpu.overlap_timer([(&up, &gpu.stream), (&down, &side)])?;
         let limit = limits::link(lab.machine).map(|one_way| 2.0 * one_way);
-        let figure = Figure::bandwidth("both-ways", self.largest).per(2).limit(limit).best_take();
-        lab.measure(figure, timer, || up.check().and_then(|()| down.check()))
+        let figure = Figure::bandwidth("both-ways", up.to.bytes()).per(2).limit(limit);
+        lab.measure(figure.better_takes(), timer, || up.check().and_then(|()| down.check()))
     }
 }
 
