@@ -15,7 +15,7 @@ use anyhow::Result;
 use criterion::Criterion;
 use cuprobe_driver::Driver;
 use cuprobe_driver::cublas::Cublas;
-use cuprobe_scenarios::{Entry, Job, Lab, Options, Sampler, catalogue};
+use cuprobe_scenarios::{Entry, Job, Lab, Options, Part, Sampler, catalogue};
 
 fn main() -> Result<ExitCode> {
     // `cargo test --all-targets` runs this too, without the flag, and must not need a GPU.
@@ -57,10 +57,13 @@ fn main() -> Result<ExitCode> {
             report(Entry::Skipped(obstacle));
             continue;
         }
-        let (scenario, part) = (scenario.id.into(), scenario.parts[0].name.into());
-        let job =
-            Job { scenario, part, round: 0, options: options.clone(), machine: machine.clone() };
-        Lab::run(&job, &mut sampler, &report);
+        // Any other parts are controls, or need a process of their own.
+        let is_main = |part: &&Part| part.name == Part::MAIN.name;
+        for part in scenario.parts[..1].iter().chain(scenario.parts[1..].iter().filter(is_main)) {
+            let (scenario, part) = (scenario.id.into(), part.name.into());
+            let (options, machine) = (options.clone(), machine.clone());
+            Lab::run(&Job { scenario, part, round: 0, options, machine }, &mut sampler, &report);
+        }
     }
     Ok(if has_failed.get() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -1,9 +1,8 @@
 //! Gathers what a scenario's workers report into its result.
 
-use std::collections::BTreeMap;
-
 use cuprobe_record::{
-    Finding, Machine, Measurement, Observation, ScenarioResult, Severity, Status, ThreadCall,
+    Better, Finding, Machine, Measurement, Observation, ScenarioResult, Severity, Status,
+    ThreadCall,
 };
 
 use crate::diagnosis::{Verdict, fault};
@@ -22,14 +21,10 @@ impl Scenario {
     /// Adds one worker's entries to the result, as a round of their own.
     pub fn absorb(&self, result: &mut ScenarioResult, entries: Vec<Entry>) {
         let mut round = self.blank_result();
-        let mut keeps = BTreeMap::new();
         for entry in entries {
             match entry {
                 Entry::Measurement(new) => add_samples(&mut round.measurements, new),
-                Entry::Take(new, keep) => {
-                    keeps.insert(new.id.clone(), keep);
-                    add_take(&mut round.measurements, new);
-                }
+                Entry::Take(new) => keep_best(&mut round.measurements, new),
                 Entry::Observation(new) => add_counts(&mut round.observations, new),
                 Entry::Timeline(new) => {
                     if result.timelines.iter().all(|known| known.title != new.title) {
@@ -49,10 +44,7 @@ impl Scenario {
                 Entry::Finished => {}
             }
         }
-        for mut new in round.measurements {
-            if let Some(keep) = keeps.get(&new.id) {
-                new.rounds = vec![keep.of(new.rounds, new.better)];
-            }
+        for new in round.measurements {
             match result.measurements.iter_mut().find(|known| known.id == new.id) {
                 None => result.measurements.push(new),
                 Some(known) if known.params == new.params => known.rounds.extend(new.rounds),
@@ -140,11 +132,12 @@ fn add_samples(round: &mut Vec<Measurement>, new: Measurement) {
     }
 }
 
-/// Until the round is whole, each take stands as a round of its own.
-fn add_take(round: &mut Vec<Measurement>, new: Measurement) {
-    match round.iter_mut().find(|known| known.id == new.id) {
-        Some(known) => known.rounds.extend(new.rounds),
-        None => round.push(new),
+fn keep_best(round: &mut Vec<Measurement>, new: Measurement) {
+    let Some(known) = round.iter_mut().find(|known| known.id == new.id) else {
+        return round.push(new);
+    };
+    if (new.median() > known.median()) == (new.better == Better::Higher) {
+        *known = new;
     }
 }
 
@@ -160,10 +153,7 @@ fn add_counts(round: &mut Vec<Observation>, new: Observation) {
 
 #[cfg(test)]
 mod tests {
-    use cuprobe_record::Better;
-
     use super::*;
-    use crate::Keep;
     use crate::catalogue::SCENARIOS;
 
     fn figure(bytes: u64, samples: &[f64]) -> Entry {
@@ -184,16 +174,15 @@ mod tests {
     }
 
     #[test]
-    fn the_takes_of_a_worker_make_one_round() {
-        let mut result = SCENARIOS[0].blank_result();
-        for keep in [Keep::Best, Keep::BetterHalf] {
+    fn only_the_best_take_of_a_round_is_kept() {
+        for (better, kept) in [(Better::Higher, 9.0), (Better::Lower, 2.0)] {
             let take = |it| {
-                let (better, rounds) = (Better::Higher, vec![vec![it]]);
-                Entry::Take(Measurement { better, rounds, ..Default::default() }, keep)
+                Entry::Take(Measurement { better, rounds: vec![vec![it]], ..Default::default() })
             };
+            let mut result = SCENARIOS[0].blank_result();
             SCENARIOS[0].absorb(&mut result, [5.0, 9.0, 2.0, 4.0].map(take).into());
+            assert_eq!(result.measurements[0].rounds, [[kept]]);
         }
-        assert_eq!(result.measurements[0].rounds, [[9.0], [7.0]]);
     }
 
     #[test]

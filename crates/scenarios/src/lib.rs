@@ -25,7 +25,7 @@ mod threads;
 mod zero_copy;
 
 pub use diagnosis::Diagnosis;
-pub use lab::{Entry, Job, Keep, Lab, Options, Sampler};
+pub use lab::{Entry, Job, Lab, Options, Sampler};
 pub use manual::{Section, reference};
 pub use scenario::{Need, Part, Scenario};
 
@@ -40,7 +40,7 @@ mod prelude {
 
     pub(crate) use crate::diagnosis::{Diagnosis, Evidence, Verdict, fault, hazard, note, ok};
     pub(crate) use crate::instruments::*;
-    pub(crate) use crate::lab::{Figure, Lab, Sighting, Work, sized_id};
+    pub(crate) use crate::lab::{Entrant, Figure, Lab, Sighting, Work, sized_id};
     pub(crate) use crate::scenario::{Need, Part, Scenario, source};
 
     pub(crate) const KIB: usize = 1 << 10;

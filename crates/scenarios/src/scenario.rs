@@ -95,6 +95,8 @@ pub struct Part {
     pub applies: fn(&Machine, &Options) -> bool,
     /// Whether it waits until everything else is saved, because it could take the machine down.
     pub runs_last: bool,
+    /// How many processes it gets in each round of a full run, for figures that need many.
+    pub per_round: u32,
 }
 
 impl Part {
@@ -119,7 +121,20 @@ impl Part {
     };
 
     pub(crate) const fn named(name: &'static str) -> Self {
-        Self { name, environment: &[], context: None, applies: |_, _| true, runs_last: false }
+        Self {
+            name,
+            environment: &[],
+            context: None,
+            applies: |_, _| true,
+            runs_last: false,
+            per_round: 1,
+        }
+    }
+
+    /// How many processes it gets in each round of this run.
+    pub fn visits(&self, machine: &Machine, options: &Options) -> u32 {
+        let wanted = if options.quick { 1 } else { self.per_round };
+        if (self.applies)(machine, options) { wanted } else { 0 }
     }
 
     pub(crate) const fn with_map_host(self, map_host: bool) -> Self {

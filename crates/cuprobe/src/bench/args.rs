@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// How long one process of a scenario may take
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "60")]
     pub(super) timeout: Duration,
-    /// How many fresh processes repeat each scenario [default: 5, or 1 with --quick]
+    /// How often to repeat each scenario in fresh processes [default: 5, or 1 with --quick]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: Option<u32>,
     /// How long cublas/soak lasts in each round

@@ -3,6 +3,7 @@
 mod args;
 mod destination;
 mod devices;
+mod plan;
 mod progress;
 mod supervisor;
 

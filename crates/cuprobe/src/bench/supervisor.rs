@@ -7,9 +7,10 @@ use anyhow::Result;
 use cuprobe_machine::Monitor;
 use cuprobe_record::{Machine, Run, ScenarioResult, Status};
 use cuprobe_scenarios::surroundings::{self, Condition};
-use cuprobe_scenarios::{Entry, Job, Options, Part, Scenario};
+use cuprobe_scenarios::{Entry, Job, Options, Scenario};
 
 use super::destination::ResultFile;
+use super::plan::{Step, plan};
 use super::progress::Progress;
 use crate::worker::{Ending, Launcher, Outcome, Reply, Task};
 
@@ -18,13 +19,6 @@ pub(super) struct Supervisor {
     pub(super) options: Options,
     pub(super) timeout: Duration,
     pub(super) started: SystemTime,
-}
-
-/// One round of a scenario, or of those of its parts that run last.
-struct Step {
-    scenario: &'static Scenario,
-    round: u32,
-    parts: Vec<&'static Part>,
 }
 
 impl Supervisor {
@@ -43,7 +37,8 @@ impl Supervisor {
         // Until the last step is done, the file says that it is not the whole run.
         run.interrupted = true;
 
-        let steps = self.plan(&run, scenarios);
+        let steps =
+            plan(scenarios, run.settings.rounds, |part| part.visits(&run.machine, &self.options));
         let mut progress = Progress::new(steps.len());
         let mut is_complete = true;
         for step in steps {
@@ -54,8 +49,7 @@ impl Supervisor {
                 progress.pass();
                 continue;
             }
-            let (name, start) =
-                (format!("{}, round {}", result.id, step.round + 1), Instant::now());
+            let (name, start) = (step.to_string(), Instant::now());
             progress.begin(&name);
             if !self.take(&step, &run.machine, &mut result, &progress)? {
                 is_complete = false;
@@ -69,6 +63,7 @@ impl Supervisor {
                 Some(index) => run.scenarios[index] = result,
                 None => run.scenarios.push(result),
             }
+            run.scenarios.sort_by_key(|result| scenarios.iter().position(|it| it.id == result.id));
             run.seconds = tenths(self.started.elapsed().unwrap_or_default().as_secs_f64());
             if let Err(error) = file.save(&run) {
                 progress.say(&format!("warning: {error:#}"));
@@ -78,27 +73,6 @@ impl Supervisor {
         run.interrupted = !is_complete;
         let saved = file.close(&run);
         Ok((run, saved))
-    }
-
-    /// Round by round, so that each scenario's rounds are spread over the run and share its drift.
-    fn plan(&self, run: &Run, scenarios: &[&'static Scenario]) -> Vec<Step> {
-        let mut steps = Vec::new();
-        for runs_last in [false, true] {
-            for round in 0..run.settings.rounds {
-                for &scenario in scenarios {
-                    let is_due = |part: &&Part| {
-                        part.runs_last == runs_last && (part.applies)(&run.machine, &self.options)
-                    };
-                    steps.push(Step {
-                        scenario,
-                        round,
-                        parts: scenario.parts.iter().filter(is_due).collect(),
-                    });
-                }
-            }
-        }
-        steps.retain(|step| !step.parts.is_empty());
-        steps
     }
 
     /// Takes a step, unless the user stops the run first.

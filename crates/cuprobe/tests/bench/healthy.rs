@@ -90,13 +90,23 @@ fn each_round_is_kept_apart() {
 }
 
 #[test]
-fn the_takes_of_the_largest_copies_leave_one_round_of_ten_samples() {
+fn page_locked_copies_get_four_processes_a_round_and_results_keep_their_order() {
     let machine = Machine::healthy();
-    machine.run("bench --rounds 1 --out run.json memcpy/bandwidth", 0);
+    let ids = ["streams/thread-overlap", "memcpy/ordering", "memcpy/bandwidth"];
+    machine.run(&format!("bench --rounds 1 --out run.json {}", ids.join(" ")), 0);
     let run = cuprobe_record::read(machine.path("run.json")).unwrap();
-    for id in ["pinned-h2d", "pinned-d2h", "pageable-h2d", "registered-d2h", "both-ways"] {
-        let rounds = &run.scenarios[0].measurement(id).unwrap().rounds;
-        assert_eq!(rounds.iter().map(Vec::len).collect::<Vec<_>>(), [10], "{id}");
+    assert_eq!(run.scenarios.iter().map(|it| &it.id).collect::<Vec<_>>(), ids);
+    for (id, processes) in [
+        ("pinned-h2d", 4),
+        ("pinned-d2h/4KiB", 4),
+        ("registered-d2h", 4),
+        ("both-ways", 4),
+        ("pageable-h2d", 1),
+        ("device-copy", 1),
+    ] {
+        let rounds = &run.scenarios[2].measurement(id).unwrap().rounds;
+        assert_eq!(rounds.len(), processes, "{id}");
+        assert!(rounds.iter().all(|samples| (3..=10).contains(&samples.len())), "{id}");
     }
 }
 

@@ -20,7 +20,7 @@ impl Gpu {
     /// take at the rate which they had together.
     pub(crate) fn overlap_timer<'a>(
         &'a self,
-        [(first, first_stream), (second, second_stream)]: [(&'a Transfer, &'a Stream); 2],
+        [(first, first_stream), (second, second_stream)]: [(Transfer<'a>, &'a Stream); 2],
     ) -> Result<impl FnMut(u64) -> Result<Duration>> {
         let start = self.new_event()?;
         let first = Pieces::new(self, first, first_stream)?;
@@ -39,13 +39,13 @@ impl Gpu {
 }
 
 struct Pieces<'a> {
-    copy: &'a Transfer<'a>,
+    copy: Transfer<'a>,
     stream: &'a Stream,
     ends: Vec<Event>,
 }
 
 impl<'a> Pieces<'a> {
-    fn new(gpu: &Gpu, copy: &'a Transfer, stream: &'a Stream) -> Result<Self> {
+    fn new(gpu: &Gpu, copy: Transfer<'a>, stream: &'a Stream) -> Result<Self> {
         let count = (copy.to.bytes() / PIECE_BYTES).max(FEWEST_PIECES);
         Ok(Self { copy, stream, ends: (0..count).map(|_| gpu.new_event()).collect::<Result<_>>()? })
     }

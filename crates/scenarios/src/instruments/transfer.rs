@@ -25,6 +25,7 @@ impl fmt::Display for Direction {
 }
 
 /// A source with a fresh pattern in it, and a poisoned destination.
+#[derive(Clone, Copy)]
 pub(crate) struct Transfer<'a> {
     pub(crate) to: Span<'a, u32>,
     pub(crate) from: Span<'a, u32>,

@@ -4,7 +4,6 @@ use criterion::Throughput;
 use cuprobe_record::{Better, Machine, Measurement, Observation, Tally};
 use serde_json::Value;
 
-use super::Keep;
 use crate::instruments::limits;
 
 /// A measurement before its samples are in.
@@ -14,8 +13,7 @@ pub(crate) struct Figure {
     scale: Scale,
     /// A second figure from the same times.
     twin: Option<Box<Figure>>,
-    /// Which takes count, if it has several in a round.
-    pub(super) keep: Option<Keep>,
+    pub(super) keeps_best_take: bool,
 }
 
 /// How a time becomes a value.
@@ -41,7 +39,7 @@ impl Figure {
     pub(crate) fn new(id: impl Into<String>, unit: &str, better: Better) -> Self {
         let measurement =
             Measurement { id: id.into(), unit: unit.into(), better, ..Default::default() };
-        Self { measurement, scale: Scale::Time(1.0), twin: None, keep: None }
+        Self { measurement, scale: Scale::Time(1.0), twin: None, keeps_best_take: false }
     }
 
     /// A value that describes a behaviour, and is never better or worse.
@@ -107,12 +105,7 @@ impl Figure {
     /// Says that it is measured several times a round, and that only the take with the best median
     /// counts. That suits a figure which other traffic on the host can only make worse.
     pub(crate) fn best_take(self) -> Self {
-        Self { keep: Some(Keep::Best), ..self }
-    }
-
-    /// The same, but the better half of the takes count.
-    pub(crate) fn better_takes(self) -> Self {
-        Self { keep: Some(Keep::BetterHalf), ..self }
+        Self { keeps_best_take: true, ..self }
     }
 
     /// Keeps it from being called better or worse.

@@ -8,8 +8,6 @@ use anyhow::{Context, Result};
 use cuprobe_record::{Machine, Measurement, Observation, Timeline};
 use serde::{Deserialize, Serialize};
 
-use super::Keep;
-
 /// The choices that hold for a whole run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
@@ -60,8 +58,8 @@ pub struct Job {
 pub enum Entry {
     /// Samples whose data was checked.
     Measurement(Measurement),
-    /// The same, for a figure that is sampled several times, with the takes that are to count.
-    Take(Measurement, Keep),
+    /// The same, for a figure that is sampled several times, of which the best take is kept.
+    Take(Measurement),
     /// A count of trials.
     Observation(Observation),
     /// A picture of what ran when.

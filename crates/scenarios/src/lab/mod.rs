@@ -3,7 +3,7 @@
 mod figure;
 mod job;
 mod sampler;
-mod takes;
+mod turns;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -18,7 +18,7 @@ use self::figure::rounded;
 pub(crate) use self::figure::{Figure, Sighting, Work, sized_id};
 pub use self::job::{Entry, Job, Options};
 pub use self::sampler::Sampler;
-pub use self::takes::Keep;
+pub(crate) use self::turns::Entrant;
 use crate::instruments::{Gpu, LAUNCHES_BLOCK, WrongData, limits};
 use crate::{Part, catalogue};
 
@@ -202,13 +202,8 @@ impl Lab<'_> {
     }
 
     fn record_seconds(&self, figure: Figure, seconds: &[f64]) {
-        let keep = figure.keep;
-        for measurement in figure.with_seconds(seconds) {
-            (self.report)(match keep {
-                Some(keep) => Entry::Take(measurement, keep),
-                None => Entry::Measurement(measurement),
-            });
-        }
+        let entry = if figure.keeps_best_take { Entry::Take } else { Entry::Measurement };
+        figure.with_seconds(seconds).into_iter().map(entry).for_each(self.report);
     }
 
     /// Records a value that is already in the figure's unit.

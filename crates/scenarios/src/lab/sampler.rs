@@ -34,6 +34,11 @@ impl Sampler {
         Self { criterion, budget: None, takes: BTreeMap::new() }
     }
 
+    /// How long figures that take turns are sampled, unless criterion is to sample each alone.
+    pub(super) fn time_for_laps(&self) -> Option<Duration> {
+        self.budget.map(|budget| 40 * budget)
+    }
+
     /// The time of one iteration in each sample. `routine` runs as many iterations as it is asked
     /// to, and says how long they took. `effort` multiplies the budget.
     pub(super) fn sample(

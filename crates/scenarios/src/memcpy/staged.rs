@@ -26,25 +26,29 @@ fn run(lab: &Lab) -> Result<()> {
     let mut stager = Stager::new(&gpu.context)?;
     let host = std::cell::RefCell::new(vec![0u32; bytes / size_of::<u32>()]);
 
-    for (name, is_staged) in [("staged", true), ("driver", false)] {
+    let prepare_up = || {
         let pattern = Pattern::fresh();
         pattern.write(&mut host.borrow_mut());
-        gpu.fill(device.all(), Pattern::POISON)?;
-        let up = wall_timer(|| match is_staged {
-            true => stager.to_device(device.all(), &host.borrow()),
-            false => gpu.stream.upload(device.all(), &host.borrow()),
-        });
-        let up_figure = figure(&format!("{name}-h2d")).headline_if(is_staged);
-        lab.measure(up_figure, up, || gpu.check(device.all(), pattern))?;
+        gpu.fill(device.all(), Pattern::POISON).map(|()| pattern)
+    };
+    let prepare_down = || Pattern::POISON.write(&mut host.borrow_mut());
+    let check_host = |it: Pattern| WrongData::unless_none(it.compare(&mut host.borrow_mut()));
 
-        Pattern::POISON.write(&mut host.borrow_mut());
-        let down = wall_timer(|| match is_staged {
-            true => stager.to_host(&mut host.borrow_mut(), device.all()),
-            false => gpu.stream.download(&mut host.borrow_mut(), device.all()),
-        });
-        let check = || WrongData::unless_none(pattern.compare(&mut host.borrow_mut()));
-        lab.measure(figure(&format!("{name}-d2h")), down, check)?;
-    }
+    let pattern = prepare_up()?;
+    let up = wall_timer(|| stager.to_device(device.all(), &host.borrow()));
+    lab.measure(figure("staged-h2d").headline(), up, || gpu.check(device.all(), pattern))?;
+    prepare_down();
+    let down = wall_timer(|| stager.to_host(&mut host.borrow_mut(), device.all()));
+    lab.measure(figure("staged-d2h"), down, || check_host(pattern))?;
+
+    // The driver's copies are too slow for ten samples each.
+    let pattern = prepare_up()?;
+    let up = wall_timer(|| gpu.stream.upload(device.all(), &host.borrow()));
+    let up = Entrant::new(figure("driver-h2d"), up, || gpu.check(device.all(), pattern))?;
+    prepare_down();
+    let down = wall_timer(|| gpu.stream.download(&mut host.borrow_mut(), device.all()));
+    let down = Entrant::new(figure("driver-d2h"), down, || check_host(pattern))?;
+    lab.measure_in_turns(vec![up, down])?;
 
     let copy = Transfer::new(gpu, device.all(), pinned.all())?;
     lab.measure(figure("pinned-h2d"), wall_timer(|| copy.complete(&gpu.stream)), || copy.check())?;
