@@ -28,7 +28,6 @@ impl Digest {
     /// Boils a run down. `file` is how messages refer to where it came from.
     pub fn new(run: &Run, file: impl Into<String>) -> Self {
         let gpu = run.machine.gpus.first();
-        let figures = run.scenarios.iter().flat_map(|scenario| &scenario.measurements);
         let surroundings = ScenarioResult {
             id: SURROUNDINGS.to_owned(),
             findings: run.surroundings.clone(),
@@ -43,11 +42,22 @@ impl Digest {
             started: run.started.clone(),
             simulated: run.simulated,
             interrupted: run.interrupted,
-            rounds: figures.map(|measurement| measurement.rounds.len()).max().unwrap_or(0),
+            rounds: rounds_done(run),
             facts: run.facts(),
             scenarios: run.scenarios.iter().chain([&surroundings]).map(Scenario::new).collect(),
         }
     }
+}
+
+/// Some figures get several processes in each round, so theirs is not the run's count. The rounds
+/// asked for bound it, and in a run that stopped early so do the other figures of their scenario.
+fn rounds_done(run: &Run) -> usize {
+    let done = run.scenarios.iter().filter_map(|scenario| {
+        let counts = scenario.measurements.iter().map(|figure| figure.rounds.len());
+        if run.interrupted { counts.min() } else { counts.max() }
+    });
+    let done = done.max().unwrap_or(0);
+    if run.settings.rounds > 0 { done.min(run.settings.rounds as usize) } else { done }
 }
 
 /// How a scenario ended in one run.

@@ -15,6 +15,27 @@ fn figure(better: Better, rounds: &[f64]) -> Run {
 }
 
 #[test]
+fn extra_processes_of_a_figure_are_not_rounds_of_its_run() {
+    // Rounds asked for, whether it stopped early, the processes of two figures, and rounds done.
+    for (asked, interrupted, processes, done) in [
+        (5, false, [20, 5], 5),
+        (1, false, [4, 1], 1),
+        (5, false, [1, 5], 5),
+        (5, true, [4, 1], 1),
+        (0, false, [3, 3], 3),
+    ] {
+        let mut run = figure(Better::Higher, &vec![1.0; processes[0]]);
+        let mut other = run.scenarios[0].measurements[0].clone();
+        (other.id, other.rounds) = ("other".to_owned(), vec![vec![1.0]; processes[1]]);
+        run.scenarios[0].measurements.push(other);
+        (run.settings.rounds, run.interrupted) = (asked, interrupted);
+        let digests = digests([&run, &run]);
+        let comparison = Comparison::new(&digests, Threshold::default()).unwrap();
+        assert_eq!(comparison.runs[0].rounds, done, "{asked} {interrupted} {processes:?}");
+    }
+}
+
+#[test]
 fn rounds_decide() {
     use Better::{Higher, Lower, Neither};
     const STEADY: &[f64] = &[100.0, 100.2, 99.9, 100.1, 99.8];

@@ -146,7 +146,7 @@ fn outcome(comparison: &Comparison) -> Vec<Span> {
     } else {
         Tone::Warning.says(format!("{verdicts} No figure could be decided."))
     }];
-    lines.extend(one_round_warning(&comparison.runs, "its figures stay unclear"));
+    lines.extend(one_round_warning(&comparison.runs, "figures taken once stay unclear"));
     if comparison.runs.len() > 2 * MAX_COLUMNS {
         let count = comparison.runs.len();
         lines.push(format!("To find the odd ones among these {count} runs, add --fleet.").into());
