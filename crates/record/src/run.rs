@@ -99,6 +99,6 @@ pub struct Ptx {
 pub struct Settings {
     /// Whether `--quick` shortened the sampling.
     pub quick: bool,
-    /// How many fresh processes each scenario was to be repeated in.
+    /// How often each scenario was to be repeated in fresh processes.
     pub rounds: u32,
 }
