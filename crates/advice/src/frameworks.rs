@@ -202,10 +202,12 @@ print(jax.device_get(losses))",
     Wording {
         advice: &[&LAUNCH_COST, &DRIVER_CONTENTION],
         framework: PyTorch,
-        fix: "Replay the step as a graph, with torch.compile or torch.cuda.graph. A loop over \
-            samples or parameters can be one batched, foreach or fused operator.",
+        fix: "Replay the whole step as a graph, with torch.cuda.graph, or the model alone, with \
+            make_graphed_callables. torch.compile makes graphs too, but on a small model its own \
+            work in each step takes most of the saving. A loop over samples or parameters can be \
+            one batched, foreach or fused operator.",
         code: "\
-model = torch.compile(model, mode=\"reduce-overhead\")",
+model = torch.cuda.make_graphed_callables(model, (example_batch,))",
     },
     Wording {
         advice: &[&LAUNCH_COST, &DRIVER_CONTENTION],
