@@ -156,6 +156,34 @@ pub fn reduce<T: Word>(mut value: T, combine: impl Fn(T, T) -> T) -> T {
     value
 }
 
+/// Gives lane 0 the combination of the values of lanes 0 to `last`. No later lane needs to exist.
+#[inline(always)]
+pub(crate) fn reduce_to_first<T: Word>(mut value: T, last: u32, combine: impl Fn(T, T) -> T) -> T {
+    for step in 0..SIZE.ilog2() {
+        let (other, counts) = cfg_select! {
+            // The instruction itself says whether it read a lane up to `last`, which saves a comparison.
+            target_arch = "nvptx64" => {{
+                let (received, counts): (u32, u32);
+                // SAFETY: a shuffle touches only registers.
+                unsafe {
+                    convergent_asm!(
+                        "{{ .reg .pred counts;",
+                        "shfl.sync.down.b32 {0}|counts, {2}, {3}, {4}, 0xffffffff;",
+                        "selp.b32 {1}, 1, 0, counts; }}",
+                        out(reg32) received, out(reg32) counts,
+                        in(reg32) value.to_word(), in(reg32) 1 << step, in(reg32) last,
+                        options(nostack),
+                    );
+                }
+                (T::from_word(received), counts != 0)
+            }}
+            _ => (shuffle_down(value, 1 << step), lane() + (1 << step) <= last),
+        };
+        value = if counts { combine(value, other) } else { value };
+    }
+    value
+}
+
 /// The sum of `value` over all 32 lanes.
 #[inline(always)]
 pub fn reduce_add<T: Word + core::ops::Add<Output = T>>(value: T) -> T {

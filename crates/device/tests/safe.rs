@@ -5,13 +5,14 @@ use cuprobe_device::host::Guarded;
 use cuprobe_device::prelude::*;
 
 /// Too few threads and too many, in each dimension, with and without whole warps.
-const SHAPES: [([u32; 3], [u32; 3]); 6] = [
+const SHAPES: [([u32; 3], [u32; 3]); 7] = [
     ([2, 1, 1], [16, 2, 3]),
     ([1, 1, 1], [1, 1, 1]),
     ([3, 1, 1], [64, 1, 1]),
     ([2, 3, 2], [5, 3, 3]),
     ([1, 2, 1], [1, 1, 33]),
     ([40, 1, 1], [7, 1, 1]),
+    ([1, 1, 1], [32, 32, 1]),
 ];
 
 fn launches() -> impl Iterator<Item = Launch> {
@@ -147,5 +148,10 @@ fn a_launch_that_does_not_fit_is_refused() {
     };
     assert_eq!(failure(4, 1), "fill: the 6 elements of `_y` do not make rows of 4");
     assert!(failure(0, 1).contains("rows of 0"));
+    let endless = Launch { grid: [1 << 30, 1 << 15, 1 << 7], ..Launch::new(1, 1) };
+    let refusal = fill.check(endless, ((&mut Guarded::poisoned(6), 3), 1)).unwrap_err();
+    assert!(refusal.to_string().contains("under 2⁵² blocks"));
+    let refusal = fill.check(Launch::new(1, 1), ((&mut Guarded::poisoned(0), 1 << 31), 1));
+    assert!(refusal.unwrap_err().to_string().contains("a row of `_y` must have under 2³¹"));
     assert!(failure(3, usize::MAX).contains("bytes of shared memory, and no GPU allows"));
 }

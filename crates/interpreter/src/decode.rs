@@ -87,6 +87,8 @@ pub(crate) enum Action {
     Trap,
     Sleep,
     ActiveMask,
+    /// Whether an address is in this memory.
+    IsIn(Space),
     Barrier,
     Collective(Collective),
     Unknown,
@@ -252,6 +254,7 @@ fn action(opcode: &str) -> Option<Action> {
         "trap" => Action::Trap,
         "nanosleep" => words.of_type().and(Some(Action::Sleep))?,
         "activemask" => words.of_type().and(Some(Action::ActiveMask))?,
+        "isspacep" => words.has("shared").then_some(Action::IsIn(Space::Shared))?,
         _ => Action::Compute(Arithmetic::decode(name, words)?),
     };
     words.0.is_empty().then_some(action)
@@ -271,6 +274,7 @@ impl Action {
             Self::Store(..) => first == 2 && (1..=4).contains(&rest),
             Self::Update(.., Update::CompareAndSwap) => (first, rest) == (1, 4),
             Self::Update(..) => matches!((first, rest), (1, 3) | (2, 1)),
+            Self::IsIn(_) => (first, rest) == (1, 1),
             Self::StartCopy => first == 2 && matches!(rest, 3 | 4),
             Self::Branch => matches!(operands, [Operand::Label(_)]),
             Self::BranchByIndex => first == 1 && rest > 0,

@@ -273,6 +273,9 @@ impl<'a> Thread<'a> {
             Action::Sleep => return Ok(Some(Pause::Ready)),
             // From Volta on, a lane may always find itself alone.
             Action::ActiveMask => self.set(head[0], 1 << (self.number % 32)),
+            Action::IsIn(space) => {
+                self.set(head[0], (Space::of(self.get(tail[0])) == space).into())
+            }
             Action::Barrier => {
                 return Ok(Some(Pause::Barrier(self.get(head[0]) & 15, instruction)));
             }

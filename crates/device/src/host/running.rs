@@ -161,10 +161,6 @@ pub(crate) fn with_copies(change: impl FnOnce(&mut Copies)) {
     change(&mut current().copies.borrow_mut());
 }
 
-pub(crate) fn shared_bytes() -> usize {
-    current().common.shared_bytes
-}
-
 pub(crate) fn shared_memory_of(block_rank: u32) -> *mut u8 {
     let start = current().common.shared.get(block_rank as usize);
     *start.unwrap_or_else(|| panic!("the cluster has no block of rank {block_rank}"))

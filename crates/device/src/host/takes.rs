@@ -194,6 +194,9 @@ impl<T, M, A: Sink<T, M>> Gives<Matrix<T>, M> for (A, usize) {
                 to.name()
             ));
         }
+        if columns >= 1 << 31 {
+            return Err(format!("a row of {} must have under 2³¹ elements", to.name()));
+        }
         to.array(array, true)?;
         to.value(len / columns);
         to.value(columns);

@@ -80,6 +80,10 @@ impl<P> SafeKernel<P> {
     /// Makes a launch of it, whose arrays are in the memory `M`. That gets the shared memory which the
     /// kernel needs. It fails if an output overlaps another argument, or is not whole rows.
     pub fn bind<M>(&self, launch: Launch, arguments: impl Gives<P, M>) -> Result<Bound, Failure> {
+        // No such launch would ever end, but its first threads could run, and their numbers would wrap.
+        if launch.grid.map(u128::from).iter().product::<u128>() >= 1 << 52 {
+            return Err(Failure::new(self.name(), "a launch must have under 2⁵² blocks"));
+        }
         let mut builder = Builder::new(self.entry());
         arguments.give(&mut builder).map_err(|why| Failure::new(self.name(), &why))?;
         let Builder { values, arrays, shared_lens, .. } = builder;

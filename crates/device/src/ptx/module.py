@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import math
 import operator
 import os
 import struct
@@ -126,6 +127,8 @@ def _array(parameter: _Parameter, tensor: Any) -> list[int]:
     if parameter.kind != "matrix":
         return [address, count]
     columns = (tensor.shape[-1] if tensor.dim() > 1 else 1) or 1
+    if columns >= 2**31:
+        raise TypeError("must have under 2**31 columns")
     return [address, count // columns, columns]
 
 
@@ -133,6 +136,8 @@ def _three(size: int | Sequence[int]) -> list[ctypes.c_uint]:
     sides = [operator.index(it) for it in (size if isinstance(size, Sequence) else [size])]
     if not 1 <= len(sides) <= 3 or not all(0 < side < 2**31 for side in sides):
         raise ValueError(f"a grid or a block is one to three positive numbers, and not {size}")
+    if math.prod(sides) >= 2**52:
+        raise ValueError(f"a grid must have under 2**52 blocks, and {size} has more")
     return [ctypes.c_uint(side) for side in (sides + [1, 1])[:3]]
 
 

@@ -13,6 +13,7 @@ mod atomics;
 mod outputs;
 mod plain;
 mod prologue;
+mod share;
 mod shared;
 mod teams;
 
@@ -21,5 +22,6 @@ pub use outputs::{Chunks, Elements, Own, Rows, Runs, Tiles};
 pub use plain::Plain;
 #[doc(hidden)]
 pub use prologue::Prologue;
+pub use share::Share;
 pub use shared::{AT_LAUNCH, Reducer, Shared};
-pub use teams::{Block, Grid, Share, Team, Thread, Warp};
+pub use teams::{Block, Grid, Team, Thread, Warp};

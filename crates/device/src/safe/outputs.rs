@@ -7,7 +7,8 @@ use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 use core::slice;
 
-use super::teams::{Block, Grid, Share, Team};
+use super::share::{Share, opaque_u32};
+use super::teams::{Block, Grid, Team};
 
 /// Elements that other threads can reach too. The pointer also keeps it from leaving its thread.
 pub(super) struct Place<'a, T> {
@@ -49,10 +50,10 @@ pub struct Elements<'a, T> {
 
 impl<T> Elements<'_, T> {
     /// # Safety
-    /// The team must have the `len` elements to itself, and each of its threads must make this once.
+    /// The team must have the share's array to itself, and each of its threads must make this once.
     #[inline(always)]
-    pub(super) unsafe fn new<W: Team>(start: *mut T, len: usize) -> Self {
-        Self { place: Place::new(start), own: W::share(len) }
+    pub(super) unsafe fn new(start: *mut T, own: Share) -> Self {
+        Self { place: Place::new(start), own }
     }
 
     /// The length of the whole array.
@@ -76,9 +77,8 @@ impl<T> Elements<'_, T> {
     #[inline(always)]
     #[track_caller]
     fn own_element(&self, index: usize) -> *mut T {
-        let Share { next, end, step, .. } = self.own;
-        let is_own = index < end && (index == next || index % step == next);
-        assert!(is_own, "element {index} of {end} is not this thread's own");
+        let end = self.own.end;
+        assert!(self.own.has(index), "element {index} of {end} is not this thread's own");
         self.place.start.wrapping_add(index)
     }
 }
@@ -164,19 +164,19 @@ impl<'a, T, const N: usize> Iterator for Chunks<'a, T, N> {
 /// result for each team, which the team's first thread owns.
 pub struct Rows<'a, T, W: Team> {
     place: Place<'a, T>,
-    columns: usize,
+    columns: u32,
     own: Share,
     team: PhantomData<W>,
 }
 
 impl<T, W: Team> Rows<'_, T, W> {
     /// # Safety
-    /// As [`Elements::new`], for the grid and `rows * columns` elements, with at least one column.
+    /// As [`Elements::new`], for the grid and `rows * columns` elements, with 1 to 2³¹ − 1 columns.
     #[inline(always)]
     pub(super) unsafe fn new(start: *mut T, rows: usize, columns: usize) -> Self {
         Self {
             place: Place::new(start),
-            columns,
+            columns: opaque_u32(columns as u32),
             own: Share::of_team::<W>(rows),
             team: PhantomData,
         }
@@ -185,7 +185,7 @@ impl<T, W: Team> Rows<'_, T, W> {
     /// The rows and the columns of the whole matrix.
     #[inline(always)]
     pub fn shape(&self) -> [usize; 2] {
-        [self.own.end, self.columns]
+        [self.own.end, self.columns as usize]
     }
 }
 
@@ -194,11 +194,9 @@ impl<'a, T, W: Team> Iterator for Rows<'a, T, W> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let row = self.own.next()?;
+        let (row, own) = (self.own.next()?, Share::of_row::<W>(self.columns));
         // SAFETY: the row exists, only this team's share has it, and each of its threads gets it once.
-        Some((row, unsafe {
-            Elements::new::<W>(self.place.start.add(row * self.columns), self.columns)
-        }))
+        Some((row, unsafe { Elements::new(self.place.start.add(row * own.end), own) }))
     }
 }
 

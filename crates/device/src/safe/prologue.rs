@@ -2,7 +2,8 @@
 
 use core::cell::Cell;
 
-use super::{AT_LAUNCH, Atomic, Atomics, Block, Chunks, Elements, Grid, Plain};
+use super::share::opaque_u32;
+use super::{AT_LAUNCH, Atomic, Atomics, Chunks, Elements, Grid, Plain};
 use super::{Reducer, Rows, Shared, Team, Tiles};
 use crate::atomic::Scope;
 
@@ -10,7 +11,9 @@ use crate::atomic::Scope;
 ///
 /// # Safety
 /// For each method, the array must be valid, aligned and not null. If it is written, it must overlap no other
-/// argument, and a matrix must have a column. Every thread must make the same calls with the same values.
+/// argument, and a matrix must have 1 to 2³¹ − 1 columns. Every thread must make the same calls with the same
+/// values. The launch must have under 2⁵² blocks, and the shared memory that the parameters take. The host
+/// checks all that once, where each thread would spend more on it than on a short row.
 pub struct Prologue {
     /// How many of the parameters are in shared memory, which must be at most seven.
     all: u32,
@@ -22,8 +25,7 @@ pub struct Prologue {
 impl Prologue {
     #[inline(always)]
     pub fn new(all: u32) -> Self {
-        // No such launch would ever end, but its first threads could run, and their numbers would wrap.
-        assert!(Block::count() < 1 << 52 && all <= 7);
+        assert!(all <= 7);
         Self { all, made: Cell::new((0, 0)) }
     }
 
@@ -41,7 +43,7 @@ impl Prologue {
     #[inline(always)]
     pub unsafe fn elements<T: Plain>(&self, start: *mut T, len: usize) -> Elements<'_, T> {
         // SAFETY: the caller vouches for it.
-        unsafe { Elements::new::<Grid>(start, len) }
+        unsafe { Elements::new(start, Grid::share(len)) }
     }
 
     #[inline(always)]
@@ -86,7 +88,7 @@ impl Prologue {
     #[inline(always)]
     pub unsafe fn shared<T: Plain, const N: usize>(&self, len: usize) -> Shared<'_, T, N> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 16) };
-        let len = if N == AT_LAUNCH { len } else { N };
+        let len = if N == AT_LAUNCH { opaque_u32(len as u32) } else { N as u32 };
         let (start, barrier) = self.take::<T>(len);
         // SAFETY: no other parameter has this memory or these barriers.
         unsafe { Shared::new(start, len, [barrier, barrier + self.all]) }
@@ -94,37 +96,18 @@ impl Prologue {
 
     #[inline(always)]
     pub unsafe fn reducer(&self) -> Reducer<'_> {
-        let (start, barrier) = self.take::<u32>(Reducer::BYTES / 4);
+        let (start, barrier) = self.take::<u32>(Reducer::BYTES as u32 / 4);
         // SAFETY: no other parameter has this memory or this barrier.
         unsafe { Reducer::new(start, barrier) }
     }
 
     /// The next `len` elements of shared memory, and the next barrier.
     #[inline(always)]
-    fn take<T>(&self, len: usize) -> (*mut T, u32) {
+    fn take<T>(&self, len: u32) -> (*mut T, u32) {
         let (count, used) = self.made.get();
-        // No launch has this much, and nothing below it overflows.
-        let is_modest = len <= (1 << 24) / size_of::<T>();
-        let end = used.wrapping_add(len.wrapping_mul(size_of::<T>()) as u32);
-        let fits = is_modest & (end <= shared_bytes()) & (count < self.all);
-        assert!(fits, "the launch has too little shared memory for the kernel");
-        self.made.set((count + 1, end.next_multiple_of(16)));
+        assert!(count < self.all);
+        // It rounds up to 16 bytes, in fewer instructions than `next_multiple_of` does.
+        self.made.set((count + 1, (used + len * size_of::<T>() as u32 + 15) & !15));
         (crate::shared::dynamic_shared_mem::<u8>().wrapping_add(used as usize).cast(), count + 1)
-    }
-}
-
-/// The dynamic shared memory of the launch.
-#[inline(always)]
-fn shared_bytes() -> u32 {
-    cfg_select! {
-        target_arch = "nvptx64" => {{
-            let bytes: u32;
-            // SAFETY: every thread may read its special registers.
-            unsafe {
-                core::arch::asm!("mov.u32 {}, %dynamic_smem_size;", out(reg32) bytes, options(pure, nomem, nostack));
-            }
-            bytes
-        }}
-        _ => crate::host::running::shared_bytes() as u32,
     }
 }

@@ -9,7 +9,8 @@ use core::ops::Deref;
 use core::slice;
 
 use super::outputs::Place;
-use super::{Atomic, Atomics, Block, Elements, Plain, Team};
+use super::share::opaque_u32;
+use super::{Atomic, Atomics, Block, Elements, Plain, Share, Team};
 use crate::atomic::Scope;
 use crate::{Word, warp};
 
@@ -22,7 +23,7 @@ pub const AT_LAUNCH: usize = usize::MAX;
 /// Until then that slice is empty, and an element that was never written holds garbage.
 pub struct Shared<'a, T: Plain, const N: usize = AT_LAUNCH> {
     place: Place<'a, T>,
-    len: usize,
+    len: u32,
     is_written: bool,
     /// For writing, and for atomics.
     barriers: [u32; 2],
@@ -37,7 +38,7 @@ impl<T: Plain, const N: usize> Shared<'_, T, N> {
     /// The elements and the barriers must be used for nothing else, and each thread of the block must
     /// make this once.
     #[inline(always)]
-    pub(super) unsafe fn new(start: *mut T, len: usize, barriers: [u32; 2]) -> Self {
+    pub(super) unsafe fn new(start: *mut T, len: u32, barriers: [u32; 2]) -> Self {
         Self { place: Place::new(start), len, is_written: false, barriers }
     }
 
@@ -52,7 +53,8 @@ impl<T: Plain, const N: usize> Shared<'_, T, N> {
             sync_at(self.barriers[0]);
         }
         // SAFETY: no thread reads between these barriers, since each is in this same call.
-        let result = fill(unsafe { Elements::new::<Block>(self.place.start, self.len) });
+        let result =
+            fill(unsafe { Elements::new(self.place.start, Share::of_row::<Block>(self.len)) });
         sync_at(self.barriers[0]);
         self.is_written = true;
         result
@@ -71,7 +73,8 @@ impl<T: Atomic, const N: usize> Shared<'_, T, N> {
         );
         sync_at(self.barriers[1]);
         // SAFETY: between these barriers every thread is in this same call, which has only atomics.
-        let result = update(&unsafe { Atomics::new(self.place.start, self.len, Scope::Block) });
+        let result =
+            update(&unsafe { Atomics::new(self.place.start, self.len as usize, Scope::Block) });
         sync_at(self.barriers[1]);
         self.is_written = true;
         result
@@ -85,7 +88,10 @@ impl<T: Plain, const N: usize> Deref for Shared<'_, T, N> {
     fn deref(&self) -> &[T] {
         // SAFETY: no thread can write until this one calls a method that needs the borrow to be over.
         unsafe {
-            slice::from_raw_parts(self.place.start, if self.is_written { self.len } else { 0 })
+            slice::from_raw_parts(
+                self.place.start,
+                if self.is_written { self.len as usize } else { 0 },
+            )
         }
     }
 }
@@ -119,16 +125,9 @@ impl Reducer<'_> {
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
     pub fn reduce<T: Word>(&mut self, value: T, combine: impl Fn(T, T) -> T) -> T {
         let (rank, size) = (Block::rank() as u32, Block::size() as u32);
-        let (lane, warps) = (rank % warp::SIZE, size.div_ceil(warp::SIZE));
-        // The first lane gets the combination of all that count, of which so many are from this one on.
-        let across = |mut value, from_here: i32| {
-            for step in 0..warp::SIZE.ilog2() {
-                let other = warp::shuffle_down(value, 1 << step);
-                value = if 1 << step < from_here { combine(value, other) } else { value };
-            }
-            value
-        };
-        let value = across(value, (size - rank) as i32);
+        let (lane, last_warp) = (rank % warp::SIZE, (size - 1) / warp::SIZE);
+        let last_lane = (size - 1 - (rank - lane)).min(warp::SIZE - 1);
+        let value = warp::reduce_to_first(value, last_lane, &combine);
         let words = self.place.start.wrapping_add(self.half);
         self.half ^= Self::MOST_WARPS;
         if lane == 0 {
@@ -140,14 +139,20 @@ impl Reducer<'_> {
 
         // SAFETY: no thread writes these again before this one has reached the next call's barrier.
         let of_warp = |warp: u32| T::from_word(unsafe { *words.add(warp as usize) });
-        // Each warp uses only as many lanes as the last one has, so that all round alike.
-        let lanes = warps.min((size - 1) % warp::SIZE + 1);
-        let (mut value, mut next) = (of_warp(lane.min(warps - 1)), lane + lanes);
-        while next < warps {
+        if size.is_multiple_of(warp::SIZE) {
+            let value = of_warp(lane.min(last_warp));
+            warp::shuffle(warp::reduce_to_first(value, last_warp, &combine), 0)
+        } else {
+            // The last warp may have too few lanes, and all must round alike.
             core::hint::cold_path();
-            (value, next) = (combine(value, of_warp(next)), next + lanes);
+            let (mut value, mut next) = (of_warp(0), 0);
+            while next < last_warp {
+                // So it is not unrolled.
+                next = opaque_u32(next + 1);
+                value = combine(value, of_warp(next));
+            }
+            value
         }
-        warp::shuffle(across(value, lanes as i32 - lane as i32), 0)
     }
 
     /// The sum of `value` over the block, as [`reduce`](Self::reduce) gives it.
