@@ -15,7 +15,8 @@ use anyhow::Result;
 use criterion::Criterion;
 use cuprobe_driver::Driver;
 use cuprobe_driver::cublas::Cublas;
-use cuprobe_harness::{Entry, Job, Options, Sampler, Session};
+use cuprobe_harness::{Entry, Job, Options, Session};
+use cuprobe_sampling::Sampler;
 use cuprobe_scenarios::catalogue;
 
 fn main() -> Result<ExitCode> {

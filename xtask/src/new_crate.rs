@@ -10,10 +10,11 @@ use crate::new_kernel::is_word_of_rust;
 use crate::usage::{self, BadUsage};
 use crate::workspace::Workspace;
 
-const TEMPLATES: [(&str, &str); 5] = [
+const TEMPLATES: [(&str, &str); 6] = [
     (".gitignore", include_str!("../templates/crate/gitignore.in")),
     ("Cargo.toml", include_str!("../templates/crate/Cargo.toml.in")),
     ("build.rs", include_str!("../templates/crate/build.rs.in")),
+    ("program/Cargo.toml", include_str!("../templates/crate/program.toml.in")),
     ("src/lib.rs", include_str!("../templates/crate/src/lib.rs.in")),
     ("src/main.rs", include_str!("../templates/crate/src/main.rs.in")),
 ];
@@ -166,9 +167,12 @@ mod tests {
 
         let manifest = folder.join("Cargo.toml");
         let read = cargo_metadata::MetadataCommand::new().manifest_path(manifest).no_deps().exec();
-        let package = &read.unwrap().packages[0];
-        assert_eq!((&**package.name, package.dependencies.len()), ("my-kernels", 4));
-        for dependency in &package.dependencies {
+        let packages = read.unwrap().packages;
+        assert!(packages.iter().map(|it| &**it.name).eq(["my-kernels", "my-kernels-program"]));
+        let all = packages.iter().flat_map(|it| &it.dependencies);
+        let ours = Vec::from_iter(all.filter(|it| it.name.starts_with("cuprobe")));
+        assert_eq!(ours.len(), 5);
+        for dependency in ours {
             let source = dependency.source.as_ref().unwrap().to_string();
             assert_eq!(source, "git+ssh://git@host/%22@CRATE@");
         }

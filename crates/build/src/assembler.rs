@@ -15,7 +15,8 @@ impl Toolkit {
         let is_old = target.len() == 5 && target < "sm_75";
         let (ptxas, target) = (self.program("ptxas"), if is_old { "sm_75" } else { target });
 
-        let (sh, folder) = (Shell::new()?, tempfile::tempdir()?);
+        let sh = Shell::new()?;
+        let folder = sh.create_temp_dir()?;
         sh.change_dir(folder.path());
         sh.write_file("kernels.ptx", code)?;
         let ptxas = cmd!(sh, "{ptxas} -O0 -arch={target} kernels.ptx").quiet().ignore_status();

@@ -1,5 +1,7 @@
 //! Compiling kernels with rustc's own NVPTX back end.
 
+use std::time::UNIX_EPOCH;
+
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell};
 
@@ -65,8 +67,8 @@ impl Build {
     pub fn rustc_with(&self, target: Target, flags: &[&str]) -> Result<Image> {
         let sh = self.shell()?;
         // A new path each time makes Cargo run rustc, so the file is never left from another build.
-        let directory = tempfile::tempdir()?;
-        let output = directory.path().join("kernels.ptx");
+        let (directory, now) = (sh.create_temp_dir()?, UNIX_EPOCH.elapsed()?.as_nanos());
+        let output = directory.path().join(format!("{now}.ptx"));
         self.device_cargo(&sh, "rustc", target, flags)?
             .args(["--quiet", "--crate-type=staticlib", "--"])
             .args(lines::FLAGS)

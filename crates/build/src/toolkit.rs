@@ -18,8 +18,9 @@ impl Toolkit {
     /// The first of these with an nvcc: the one that the user named, the one on PATH, the default.
     pub fn find() -> Option<Self> {
         let named = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT"].map(env::var_os);
-        let on_path =
-            which::which("nvcc").ok().and_then(|nvcc| Some(nvcc.parent()?.parent()?.into()));
+        let path = env::var_os("PATH").unwrap_or_default();
+        let on_path = env::split_paths(&path).filter(|folder| folder.ends_with("bin"));
+        let on_path = on_path.filter_map(|bin| Some(bin.parent()?.into()));
         (named.into_iter().flatten().map(PathBuf::from))
             .chain(on_path)
             .chain([PathBuf::from("/usr/local/cuda")])

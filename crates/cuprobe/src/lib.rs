@@ -106,7 +106,9 @@ pub fn main(scenarios: &[&'static Scenario]) -> ExitCode {
         Verb::Watch(args) => watch::run(&args),
         Verb::Python { filter } => python(scenarios, &filter.unwrap_or_default()),
         Verb::Completions { shell } => Ok(completions(shell)),
-        Verb::Worker { folder } => worker::serve(&folder, scenarios).map(|()| Exit::Fine),
+        Verb::Worker { folder } => {
+            worker::serve(&folder, scenarios, cuprobe_sampling::Sampler::brief).map(|()| Exit::Fine)
+        }
     };
     let exit = outcome.unwrap_or_else(|error| {
         if error.is::<Interrupted>() {

@@ -66,7 +66,7 @@ pub use diagnosis::{
 pub use external::ExternalProgram;
 #[doc(hidden)]
 pub use inventory;
-pub use lab::{Entry, Job, Lab, Sampler, Startup};
+pub use lab::{Entry, Job, Lab, Sample, Startup};
 pub use manual::Section;
 pub use options::{Detail, Options};
 pub use part::Part;

@@ -1,13 +1,13 @@
 //! Verdicts.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The verdict of an experiment that was disturbed. Its severity is [`Severity::Note`].
 pub const INCONCLUSIVE: &str = "inconclusive";
 
 /// The answer to one question: what happened, why, and what cures it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Finding {
     /// The question, unique in its scenario.
     pub id: String,
@@ -64,9 +64,8 @@ impl Finding {
 }
 
 /// How much a finding matters, least first.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     /// Nothing to do.
@@ -91,7 +90,8 @@ impl std::fmt::Display for Severity {
 }
 
 /// Where CUDA's documentation stands on a behaviour.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Stance {
     /// Programs may rely on it.

@@ -10,6 +10,8 @@ mod problem;
 mod read;
 mod run;
 mod scenario;
+#[cfg(test)]
+mod schema;
 pub mod stats;
 pub mod text;
 mod upgrade;

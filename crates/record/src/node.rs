@@ -1,11 +1,11 @@
 //! What concerns a whole node, and no one measurement: its GPUs, its kernel's log and its network.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What the operating system and the driver said of the node before the run. Whatever could not be
 /// read is absent.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Node {
     /// How many GPUs it has.
@@ -20,7 +20,8 @@ pub struct Node {
 }
 
 /// A node's GPUs, as each layer counts them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Census {
     /// Those on the PCI bus. Empty where the bus does not show them, as under WSL.
@@ -34,7 +35,8 @@ pub struct Census {
 }
 
 /// A GPU on the PCI bus.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BusGpu {
     /// Its PCI address.
     pub pci_bus_id: String,
@@ -43,7 +45,8 @@ pub struct BusGpu {
 }
 
 /// What has become of a GPU that the PCI bus lists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Presence {
     /// The driver has it, and it answers.
@@ -60,7 +63,8 @@ pub enum Presence {
 }
 
 /// The Xid errors of one number on one GPU. Their text is not kept, since it names processes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Xid {
     /// Its number in NVIDIA's catalogue.
@@ -76,7 +80,8 @@ pub struct Xid {
 }
 
 /// When a line of the kernel's log was written.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Moment {
     /// This many seconds before the run.
@@ -88,7 +93,8 @@ pub enum Moment {
 }
 
 /// An InfiniBand port. Its counters are since its driver was loaded, and 0 if they cannot be read.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Port {
     /// Its adapter and its number, such as `mlx5_0:1`.

@@ -1,6 +1,5 @@
 //! One result file.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::watched::Watched;
@@ -33,10 +32,11 @@ pub const ALL_REDUCE: &str = "all-reduce";
 pub const KERNEL_LOG: &str = "kernel log";
 
 /// One run on one GPU.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Run {
     /// The version of the file format.
-    #[schemars(range(min = 1, max = 1))]
+    #[cfg_attr(test, schemars(range(min = 1, max = 1)))]
     pub format: u32,
     /// What it is a run of.
     #[serde(default)]
@@ -122,7 +122,8 @@ impl Run {
 }
 
 /// What a run is of, which says what its optional fields can be.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     /// Scenarios that `bench` or `check` ran.
@@ -138,7 +139,8 @@ pub enum Kind {
 }
 
 /// The origin of a run that was read from another tool's output.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Import {
     /// `nvbandwidth`, `bandwidthTest`, `nccl-tests` or `kernel log`, or `log` for the log of a node that gave no result.
@@ -159,7 +161,8 @@ pub struct Import {
 }
 
 /// A part of another tool's output that could not be read. A run with one cannot pass.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Skipped {
     /// The log has no result at all.
@@ -187,7 +190,8 @@ impl std::fmt::Display for Import {
 }
 
 /// The origin of the kernels that a run used.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Ptx {
     /// The compiler that made the PTX, such as `rustc 1.95.0`.
@@ -197,7 +201,8 @@ pub struct Ptx {
 }
 
 /// The options of a run that bear on its measurements.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Settings {
     /// Whether `--quick` shortened the sampling.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Disturbance, Finding, stats};
@@ -15,7 +14,8 @@ pub type Params = BTreeMap<String, serde_json::Value>;
 pub type Axes = Vec<(String, serde_json::Value)>;
 
 /// The outcome of one scenario, over all its rounds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ScenarioResult {
     /// The scenario, such as `memcpy/bandwidth`.
     pub id: String,
@@ -90,7 +90,8 @@ impl ScenarioResult {
 }
 
 /// How a scenario ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     /// It ran to the end.
@@ -126,7 +127,8 @@ impl std::fmt::Display for Status {
 }
 
 /// The samples of one measurement.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Measurement {
     /// Its name, unique in its scenario.
     pub id: String,
@@ -181,7 +183,8 @@ impl Measurement {
 }
 
 /// What a measurement says about a machine's health, whichever scenario or tool made it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     /// A large copy from pinned memory to the device, in GB/s.
@@ -209,7 +212,8 @@ pub enum Role {
 }
 
 /// The direction in which a measurement improves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Better {
     /// More is better.
@@ -232,7 +236,8 @@ impl std::fmt::Display for Better {
 }
 
 /// How often something happened.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Observation {
     /// The event, unique in its scenario.
     pub id: String,
@@ -260,7 +265,8 @@ impl Observation {
 }
 
 /// A count of the trials in which something happened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tally {
     /// The trials in which it happened.
     pub hits: u64,
@@ -296,7 +302,8 @@ impl std::fmt::Display for Tally {
 }
 
 /// Where one thread of a worker was when the worker was lost.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ThreadCall {
     /// The thread's name.
     pub thread: String,
@@ -307,7 +314,8 @@ pub struct ThreadCall {
 }
 
 /// Kernels and copies by stream, on the GPU's clock.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Timeline {
     /// What it shows.
     pub title: String,
@@ -316,7 +324,8 @@ pub struct Timeline {
 }
 
 /// One piece of work on a timeline.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TimelineBar {
     /// The stream or the thread that it ran on.
     pub stream: String,
@@ -335,7 +344,8 @@ pub struct TimelineBar {
 }
 
 /// The kinds of work on a timeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Activity {
     /// A kernel. Named work that stays on the device, such as a memset, counts as one.

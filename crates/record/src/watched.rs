@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How much of a program `cuprobe watch` saw, and how the program ended.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Watched {
     /// The processes that started CUDA and were watched, if that is known.
@@ -23,7 +23,8 @@ pub struct Watched {
 }
 
 /// The part of a program that repeats, apart from its set-up.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Steady {
     /// How long it took.
     pub seconds: f64,
@@ -38,7 +39,8 @@ pub struct Steady {
 }
 
 /// Work that kept the GPU busy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BusyLine {
     /// Its operator, its kernel or its call.
     pub call: String,
@@ -49,7 +51,8 @@ pub struct BusyLine {
 }
 
 /// What an idle GPU was waiting for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct IdleStretch {
     /// What the host was doing.
     pub cause: IdleCause,
@@ -62,7 +65,8 @@ pub struct IdleStretch {
 }
 
 /// What the host does while the GPU is idle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum IdleCause {
     /// It waits for a data loader.
@@ -89,7 +93,8 @@ impl Watched {
 }
 
 /// How a program that did not succeed ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ProgramFailure {
     /// It exited with this status.
@@ -99,9 +104,8 @@ pub enum ProgramFailure {
 }
 
 /// Why a part of a program was met, and could not be checked for races.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Unseen {
     /// A process outlived the program.

@@ -47,16 +47,17 @@ pub(super) fn check(workspace: &Workspace) -> Result<()> {
     sh.set_var("CUPROBE_RUST_SRC", toolchain::library_source(workspace)?);
     sh.change_dir(folder);
 
-    cmd!(sh, "cargo fmt --check").run()?;
-    let for_users = cmd!(sh, "cargo tree --no-default-features --edges normal").read()?;
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    let for_users = cmd!(sh, "cargo tree --package trial --edges normal").read()?;
     ensure!(
         !for_users.contains("cuprobe-harness"),
         "its kernels alone need the harness\n{for_users}"
     );
     // With the crate's own profile, nothing that the checkout has built could be used.
     let manifest = sh.read_file("Cargo.toml")?;
-    let (manifest, _) = manifest.split_once("[profile.dev]").context("it has no profile")?;
-    sh.write_file("Cargo.toml", format!("{manifest}{PROFILE}"))?;
+    let (manifest, profiles) = manifest.split_once("[profile.dev]").context("it has no profile")?;
+    let (_, members) = profiles.split_once("[workspace]").context("it is no workspace")?;
+    sh.write_file("Cargo.toml", format!("{manifest}{PROFILE}{members}"))?;
     sh.write_file("src/product.rs", include_str!("product.rs.in"))?;
     sh.write_file("src/races.rs", include_str!("races.rs.in"))?;
     sh.write_file("src/racing.rs", include_str!("racing.rs.in"))?;
@@ -67,7 +68,7 @@ pub(super) fn check(workspace: &Workspace) -> Result<()> {
         kernels_of(&sh.read_file(workspace.root.join("docs/safe-kernels.md"))?),
     )?;
     sh.write_file("src/lib.rs", sh.read_file("src/lib.rs")? + "pub mod manual;\npub mod races;\n")?;
-    let tested = output(cmd!(sh, "cargo test --bins"), 0)?;
+    let tested = output(cmd!(sh, "cargo test --test benchmark"), 0)?;
     ensure!(!tested.contains("warning"), "the crate builds with a warning\n{tested}");
     ensure!(!tested.contains("not checked"), "a kernel was not checked for races\n{tested}");
     says(&tested, &["3 passed"])?;
@@ -82,7 +83,7 @@ pub(super) fn check(workspace: &Workspace) -> Result<()> {
     }
     sh.write_file("src/lib.rs", kernels)?;
     let reasons = MISTAKES.map(|(.., reasons)| reasons).concat();
-    says(&output(cmd!(sh, "cargo test --bins"), 101)?, &reasons)?;
+    says(&output(cmd!(sh, "cargo test --test benchmark"), 101)?, &reasons)?;
     says(&run(&sh, "bench --quick --out broken.json", 1)?, &reasons)?;
     let broken: Value = serde_json::from_str(&sh.read_file("broken.json")?)?;
     let (product, softmax) = (&broken["scenarios"][0], &broken["scenarios"][1]);
@@ -144,9 +145,8 @@ fn type_check_for_rust_cuda(workspace: &Workspace, sh: &Shell) -> Result<()> {
     let manifest = sh.read_file("Cargo.toml")?;
     let is_for_kernels = |line: &&str| !line.starts_with("cuprobe") || line.contains("-device");
     let manifest = Vec::from_iter(manifest.lines().filter(is_for_kernels)).join("\n");
-    let manifest = manifest.replace("\"dep:cuprobe\", \"dep:cuprobe-benchmark\"", "");
-    sh.write_file("kernels/Cargo.toml", manifest + "\n[lib]\npath = \"../src/lib.rs\"\n")?;
-    sh.write_file("kernels/src/main.rs", "fn main() {}")?;
+    let (manifest, _) = manifest.split_once("\nmembers").context("it has no members")?;
+    sh.write_file("kernels/Cargo.toml", format!("{manifest}\n[lib]\npath = \"../src/lib.rs\"\n"))?;
     sh.write_file("kernels/images.rs", "&[]")?;
     sh.copy_file(workspace.root.join("Cargo.lock"), "kernels")?;
     let clippy =

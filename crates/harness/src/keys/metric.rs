@@ -1,6 +1,5 @@
 //! The keys of measurements.
 
-use criterion::Throughput;
 use cuprobe_machine::limits;
 use cuprobe_record::{Better, Machine, Measurement, Role};
 use serde_json::Value;
@@ -217,14 +216,15 @@ impl Point {
         }
     }
 
-    pub(crate) fn throughput(&self) -> Option<Throughput> {
-        match self.scale {
-            Scale::Rate(bytes) if self.measurement.unit == "GB/s" => {
-                Some(Throughput::BytesDecimal(bytes))
-            }
-            Scale::Rate(operations) => Some(Throughput::Elements(operations)),
-            Scale::Time(_) => None,
-        }
+    /// Whether it is a key or a headline measurement.
+    pub fn is_prominent(&self) -> bool {
+        self.measurement.key || self.measurement.headline
+    }
+
+    /// If it is a rate: the bytes or the operations of one iteration, and its unit.
+    pub fn work_of_a_rate(&self) -> Option<(u64, &str)> {
+        let Scale::Rate(work) = self.scale else { return None };
+        Some((work, &self.measurement.unit))
     }
 
     pub(crate) fn with_values(self, values: impl IntoIterator<Item = f64>) -> Measurement {

@@ -2,7 +2,6 @@
 
 mod gpus;
 mod job;
-mod sampler;
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -21,7 +20,6 @@ use cuprobe_record::{Machine, Tally, Timeline, TimelineBar};
 
 pub(crate) use self::gpus::OtherGpus;
 pub use self::job::{Entry, Job};
-pub use self::sampler::Sampler;
 use crate::diagnosis::LAUNCHES_BLOCK;
 use crate::instruments::{Bar, Gpu, Skip};
 use crate::keys::{Case, Point, rounded};
@@ -41,6 +39,18 @@ pub struct Startup {
     pub kernels: Duration,
 }
 
+/// What decides how often to run a timed operation.
+pub trait Sample {
+    /// The time of one iteration in each sample. `timer` runs as many iterations as it is asked to,
+    /// and says how long they took.
+    fn sample(
+        &mut self,
+        scenario: &str,
+        point: &Point,
+        timer: &mut dyn FnMut(u64) -> Result<Duration>,
+    ) -> Result<Vec<f64>>;
+}
+
 /// Everything that a scenario's `run` works with.
 pub struct Lab<'a> {
     /// The GPU under test.
@@ -57,7 +67,7 @@ pub struct Lab<'a> {
     pub startup: Startup,
     pub(crate) others: &'a OtherGpus,
     pub(crate) job: &'a Job,
-    pub(crate) sampler: RefCell<&'a mut Sampler>,
+    pub(crate) sampler: RefCell<&'a mut dyn Sample>,
     pub(crate) report: &'a dyn Fn(Entry),
 }
 
@@ -156,7 +166,7 @@ impl Lab<'_> {
     ) -> Result<()> {
         ensure!(!Self::is_stopping(), "the run was stopped");
         let point = key.into();
-        let seconds = self.sampler.borrow_mut().sample(&self.job.scenario, &point, timer);
+        let seconds = self.sampler.borrow_mut().sample(&self.job.scenario, &point, &mut { timer });
         let seconds = seconds.and_then(|seconds| check().map(|()| seconds));
         let seconds = seconds.with_context(|| point.id().to_owned())?;
         self.record_seconds(point, &seconds);

@@ -21,7 +21,7 @@ use cuprobe_driver::calls::Board;
 use self::protocol::{BOARD_FILE, REPLY_FILE, Reply, Task};
 pub use self::session::Session;
 use crate::instruments::MORE_THREADS;
-use crate::lab::{Entry, IS_STOPPING, Job, Sampler};
+use crate::lab::{Entry, IS_STOPPING, Job, Sample};
 use crate::scenario::Scenario;
 
 /// How long a client of MPS gets to finish its work once it has been told to stop. One that is
@@ -36,7 +36,12 @@ pub(crate) fn is_serving() -> bool {
 }
 
 /// Does tasks for the supervisor that made `folder`, until that supervisor has no more or has gone.
-pub fn serve(folder: &Path, scenarios: &[&Scenario]) -> Result<()> {
+/// `new_sampler` is told whether the run is a quick one.
+pub fn serve<S: Sample>(
+    folder: &Path,
+    scenarios: &[&Scenario],
+    new_sampler: fn(bool) -> S,
+) -> Result<()> {
     let replies = File::options().append(true).open(folder.join(REPLY_FILE));
     let replies = Arc::new(replies.context("`worker` is only for `cuprobe bench` to run")?);
     Board::open(&folder.join(BOARD_FILE))?.publish();
@@ -67,7 +72,7 @@ pub fn serve(folder: &Path, scenarios: &[&Scenario]) -> Result<()> {
                 if sampler.is_none() {
                     prepare_to_measure(&job).inspect_err(|error| refuse(error))?;
                 }
-                let sampler = sampler.get_or_insert_with(|| Sampler::brief(job.options.quick));
+                let sampler = sampler.get_or_insert_with(|| new_sampler(job.options.quick));
                 let report = |entry| send(&replies, &Reply::Entry(entry));
                 Session::run(&mut session, scenarios, &job, sampler, &report);
             }

@@ -1,6 +1,7 @@
 //! The GPU that a worker keeps open from one job to the next.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result};
@@ -9,7 +10,7 @@ use cuprobe_record::Disturbance;
 
 use super::disturbance::{HostLoad, is_time_sliced};
 use crate::instruments::{Gpu, Skip, WrongData};
-use crate::lab::{Entry, Job, Lab, OtherGpus, Sampler, Startup};
+use crate::lab::{Entry, Job, Lab, OtherGpus, Sample, Startup};
 use crate::options::{Detail, Options};
 use crate::scenario::Scenario;
 
@@ -44,7 +45,7 @@ impl Session {
         session: &mut Option<Self>,
         scenarios: &[&Scenario],
         job: &Job,
-        sampler: &mut Sampler,
+        sampler: &mut dyn Sample,
         report: &dyn Fn(Entry),
     ) {
         let mut run = || {
@@ -78,7 +79,7 @@ impl Session {
         &mut self,
         scenario: &Scenario,
         job: &Job,
-        sampler: &mut Sampler,
+        sampler: &mut dyn Sample,
         report: &dyn Fn(Entry),
     ) -> Result<()> {
         self.gpu.blocker.calibrate(&self.gpu.stream)?;
@@ -115,11 +116,11 @@ impl Session {
         &self,
         scenario: &Scenario,
         job: &Job,
-        sampler: &mut Sampler,
+        sampler: &mut dyn Sample,
         report: &dyn Fn(Entry),
     ) -> Result<()> {
         let Self { driver, ptx, gpu, others, .. } = self;
-        let (Job { machine, options, .. }, sampler) = (job, sampler.into());
+        let (Job { machine, options, .. }, sampler) = (job, RefCell::new(sampler as _));
         let (driver, startup) = (*driver, self.startup);
         (scenario.run)(&Lab {
             gpu,

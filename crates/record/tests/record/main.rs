@@ -3,4 +3,3 @@
 mod frozen;
 mod properties;
 mod reading;
-mod schema;

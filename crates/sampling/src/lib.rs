@@ -1,13 +1,15 @@
-//! Sampling a timed operation.
+//! Sampling a timed operation with criterion.
+//!
+//! It stands apart from the harness so that a test of kernels does not wait for criterion to compile.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 use anyhow::Result;
-use criterion::{Criterion, SamplingMode};
-
-use crate::keys::Point;
+use criterion::{Criterion, SamplingMode, Throughput};
+use cuprobe_harness::Sample;
+use cuprobe_harness::keys::Point;
 
 /// The fewest that criterion takes.
 const SAMPLES: u32 = 10;
@@ -44,22 +46,21 @@ impl Sampler {
     pub fn thorough(criterion: Criterion) -> Self {
         Self { criterion, effort: None, repeats: BTreeMap::new() }
     }
+}
 
-    /// The time of one iteration in each sample. `timer` runs as many iterations as it is asked to,
-    /// and says how long they took.
-    pub(super) fn sample(
+impl Sample for Sampler {
+    fn sample(
         &mut self,
         scenario: &str,
         point: &Point,
-        mut timer: impl FnMut(u64) -> Result<Duration>,
+        mut timer: &mut dyn FnMut(u64) -> Result<Duration>,
     ) -> Result<Vec<f64>> {
         let repeat = self.repeats.entry(format!("{scenario}/{}", point.id())).or_default();
         *repeat += 1;
         let mut group = self.criterion.benchmark_group(scenario);
         let name = match self.effort {
             Some(Effort { time, fewest }) => {
-                let is_prominent = point.measurement.key || point.measurement.headline;
-                let time = if is_prominent { 5 * time } else { time };
+                let time = if point.is_prominent() { 5 * time } else { time };
                 if let Some(seconds) = sample_if_slow(2 * time, fewest, &mut timer)? {
                     return Ok(seconds);
                 }
@@ -72,8 +73,10 @@ impl Sampler {
             None => return timer(1).map(|_| Vec::new()),
         };
         group.sampling_mode(SamplingMode::Flat);
-        if let Some(throughput) = point.throughput() {
-            group.throughput(throughput);
+        match point.work_of_a_rate() {
+            Some((bytes, "GB/s")) => _ = group.throughput(Throughput::BytesDecimal(bytes)),
+            Some((operations, _)) => _ = group.throughput(Throughput::Elements(operations)),
+            None => {}
         }
 
         let (mut seconds, mut failure) = (Vec::new(), None);

@@ -6,7 +6,7 @@ use std::{env, fs};
 #[test]
 fn the_published_schema_is_current() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/result.schema.json");
-    let schema = schemars::schema_for!(cuprobe_record::Run);
+    let schema = schemars::schema_for!(crate::Run);
     let generated = serde_json::to_string_pretty(&schema).unwrap() + "\n";
     if env::var_os("UPDATE_GENERATED").is_some_and(|value| value == "1") {
         fs::write(&path, &generated).unwrap();
