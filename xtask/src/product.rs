@@ -33,8 +33,13 @@ pub(crate) fn simulator(workspace: &Workspace) -> Result<PathBuf> {
 
 /// The same library, built with the features of the tests, so that nothing is compiled twice.
 pub(crate) fn simulator_of_tests(workspace: &Workspace) -> Result<PathBuf> {
+    of_tests(workspace, &simulator_file())
+}
+
+/// A program or a library that is built for the tests.
+pub(crate) fn of_tests(workspace: &Workspace, file_name: &str) -> Result<PathBuf> {
     let sh = crate::toolchain::shell(workspace)?;
-    artefact(cmd!(sh, "cargo test --workspace --tests --locked --no-run"), &simulator_file())
+    artefact(cmd!(sh, "cargo test --workspace --tests --locked --no-run"), file_name)
 }
 
 fn simulator_file() -> String {

@@ -1,4 +1,4 @@
-//! `cargo xtask test`: every check of the project. It installs nothing outside `target`, and names what it skips.
+//! `cargo xtask test`: the checks of the project. It installs nothing outside `target`, and names what it skips.
 
 mod barriers;
 mod cuda;
@@ -40,7 +40,6 @@ const IN_THE_CHECKOUT: &[Check] = &[
     ("snippets", cuda::snippets, "the code that `explain` shows compiles without a warning"),
     ("cuda-std", rust::cuda_std, "the kernels type-check against the published cuda_std"),
     ("new-crate", new_crate::check, "a new crate runs; wrong kernels fail, or do not compile"),
-    ("dist", installs::from_archive, "the archive gives a working cuprobe, on glibc 2.28 too"),
     ("dist-arm", installs::from_arm_archive, "the archive for Arm runs under qemu, on glibc 2.28"),
     ("platforms", rust::platforms, "cuprobe type-checks for Windows, and the simulator for Arm"),
 ];
@@ -50,7 +49,6 @@ const FOR_THE_GPU: &[Check] = &[
     ("barriers", barriers::check, "no barrier or aligned instruction is copied into branches"),
     ("ptxas", cuda::ptxas, "the PTX and the whole device API assemble; nothing spills on Hopper"),
     ("new-kernel", new_kernel::check, "a new kernel runs, and a broken one fails alone"),
-    ("install", installs::from_git, "cargo install --git gives a working cuprobe"),
 ];
 
 const WITH_OTHER_TOOLS: &[Check] = &[
@@ -60,6 +58,14 @@ const WITH_OTHER_TOOLS: &[Check] = &[
     ("cppcheck", cuda::cppcheck, "the C++ programs pass cppcheck"),
     ("bindings", cuda::bindings, "cuprobe-bindings links, and passes clippy with its examples"),
 ];
+
+/// Each of these builds all of cuprobe once more, so they run only when they are asked for.
+const RELEASE: &[Check] = &[
+    ("dist", installs::from_archive, "the archive gives a working cuprobe, on glibc 2.28 too"),
+    ("install", installs::from_git, "cargo install --git gives a working cuprobe"),
+];
+
+const GROUPS: [(&str, &[Check]); 2] = [("everyday", EVERYDAY), ("release", RELEASE)];
 
 /// Why a check, or a part of one, could not run on this machine.
 #[derive(Debug, thiserror::Error)]
@@ -74,21 +80,30 @@ fn need(program: &str) -> Result<PathBuf> {
 }
 
 pub(crate) fn run(workspace: &Workspace, mut arguments: Arguments) -> Result<()> {
-    let (all, everyday) = ([EVERYDAY, &LANES.concat()].concat(), names(EVERYDAY));
+    let all = [EVERYDAY, &LANES.concat(), RELEASE].concat();
     if arguments.contains("--list") {
         all.iter().for_each(|(name, _, claim)| println!("{name:12}{claim}"));
-        println!("everyday    stands for {}", everyday.join(", "));
+        for (group, checks) in GROUPS {
+            println!("{group:12}stands for {}", names(checks).join(", "));
+        }
         return Ok(());
     }
     let mut chosen = arguments.finish();
-    if chosen.extract_if(.., |asked| asked == "everyday").count() > 0 {
-        chosen.extend(everyday.into_iter().map(Into::into));
+    if chosen.is_empty() {
+        chosen.extend(names(&[EVERYDAY, &LANES.concat()].concat()).into_iter().map(Into::into));
+    }
+    for (group, checks) in GROUPS {
+        if chosen.extract_if(.., |asked| asked == group).count() > 0 {
+            chosen.extend(names(checks).into_iter().map(Into::into));
+        }
     }
     if let Some(unknown) = chosen.iter().find(|asked| all.iter().all(|check| **asked != check.0)) {
         let known = names(&all).join(", ");
-        bail!(BadUsage(format!("there is no check {unknown:?}; there are {known} and everyday")));
+        bail!(BadUsage(format!(
+            "there is no check {unknown:?}; there are {known}, everyday and release"
+        )));
     }
-    let is_chosen = |check: &&Check| chosen.is_empty() || chosen.iter().any(|it| it == check.0);
+    let is_chosen = |check: &&Check| chosen.iter().any(|it| it == check.0);
     let run_lane = |lane: &[Check]| {
         Vec::from_iter(lane.iter().filter(is_chosen).map(|check| attempt(workspace, check)))
     };
@@ -99,6 +114,7 @@ pub(crate) fn run(workspace: &Workspace, mut arguments: Arguments) -> Result<()>
         let lanes = [IN_THE_CHECKOUT, FOR_THE_GPU].map(|lane| scope.spawn(|| run_lane(lane)));
         let lanes = lanes.into_iter().chain([others]);
         outcomes.extend(lanes.flat_map(|lane| lane.join().expect("a check panicked")));
+        outcomes.extend(run_lane(RELEASE));
         outcomes
     });
 

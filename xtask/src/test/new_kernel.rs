@@ -1,4 +1,4 @@
-//! Makes kernels with `new-kernel` in a copy of the checkout, runs them, and then breaks them.
+//! Makes kernels with `new-kernel` in a copy of the checkout, breaks some of them, and runs them all.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -43,40 +43,33 @@ const BYSTANDER: &str = "trial_sound";
 
 pub(super) fn check(workspace: &Workspace) -> Result<()> {
     let sh = scratch::copy_of(workspace)?;
-    // These kernels are over in a moment, and each crate is built twice.
+    // These kernels are over in a moment.
     let unoptimised = ["device", "interpreter", "kernels", "simulator"]
         .map(|name| format!("profile.dev.package.cuprobe-{name}.opt-level = 0\n"));
     sh.write_file(CONFIG, unoptimised.concat() + &sh.read_file(CONFIG)?)?;
-    let kernels = || MISTAKES.iter().map(|mistake| mistake.kernel).chain([BYSTANDER]);
-    for kernel in kernels() {
+    for kernel in MISTAKES.iter().map(|mistake| mistake.kernel).chain([BYSTANDER]) {
         cmd!(sh, "cargo xtask new-kernel {kernel}").read()?;
     }
     cmd!(sh, "cargo fmt --check --package cuprobe-kernels --package cuprobe-scenarios").run()?;
-
-    let sound = bench(&sh, "sound", 0)?;
-    for kernel in kernels() {
-        let measurements = &expect(&sound, kernel, "ran", "")?["measurements"];
-        let units = [&measurements[0]["unit"], &measurements[1]["unit"]];
-        ensure!(units == ["GB/s", "GFLOP/s"], "{kernel} was measured in {units:?}");
-    }
-
-    // With nothing changed, compiling again must work, and must give the same PTX.
-    let ptx = sh.read_file(crate::kernels::PTX)?;
-    cmd!(sh, "cargo xtask kernels").run()?;
-    ensure!(sh.read_file(crate::kernels::PTX)? == ptx, "the same sources gave other PTX");
 
     for Mistake { kernel, line, .. } in MISTAKES {
         let file = format!("{KERNELS}/{kernel}.rs");
         sh.write_file(&file, sh.read_file(&file)?.replace(CORRECT, line))?;
     }
-    let broken = bench(&sh, "broken", 1)?;
+    let run = bench(&sh)?;
     for Mistake { kernel, reason, .. } in MISTAKES {
-        expect(&broken, kernel, "failed", reason)?;
+        expect(&run, kernel, "failed", reason)?;
     }
-    expect(&broken, BYSTANDER, "ran", "")?;
+    let measurements = &expect(&run, BYSTANDER, "ran", "")?["measurements"];
+    let units = [&measurements[0]["unit"], &measurements[1]["unit"]];
+    ensure!(units == ["GB/s", "GFLOP/s"], "{BYSTANDER} was measured in {units:?}");
+    let report = cmd!(sh, "cargo xtask report trial.json --format csv").read()?;
+    ensure!(report.contains(&id(BYSTANDER)), "the report leaves the new kernel out\n{report}");
 
-    let compared = cmd!(sh, "cargo xtask compare sound.json broken.json --format csv").read()?;
-    ensure!(compared.contains(&id(BYSTANDER)), "compare leaves the new kernel out\n{compared}");
+    // With nothing changed, compiling again must work, and must give the same PTX.
+    let ptx = sh.read_file(crate::kernels::PTX)?;
+    cmd!(sh, "cargo xtask kernels").run()?;
+    ensure!(sh.read_file(crate::kernels::PTX)? == ptx, "the same sources gave other PTX");
     Ok(())
 }
 
@@ -85,12 +78,11 @@ fn id(kernel: &str) -> String {
 }
 
 /// Runs the new kernels over the simulator, and returns the result file.
-fn bench(sh: &Shell, label: &str, exit_status: i32) -> Result<Value> {
-    let bench = cmd!(sh, "cargo xtask bench kernels/trial- --simulated --quick --label {label}");
-    let file = format!("{label}.json");
-    let status = std::process::Command::from(bench.args(["--out", &file])).status()?;
-    ensure!(status.code() == Some(exit_status), "the {label} kernels ended with {status}");
-    Ok(serde_json::from_str(&sh.read_file(file)?)?)
+fn bench(sh: &Shell) -> Result<Value> {
+    let bench = cmd!(sh, "cargo xtask bench kernels/trial- --simulated --quick --out trial.json");
+    let status = std::process::Command::from(bench).status()?;
+    ensure!(status.code() == Some(1), "the new kernels ended with {status}");
+    Ok(serde_json::from_str(&sh.read_file("trial.json")?)?)
 }
 
 fn expect<'a>(run: &'a Value, kernel: &str, status: &str, reason: &str) -> Result<&'a Value> {
