@@ -33,13 +33,8 @@ pub(crate) fn simulator(workspace: &Workspace) -> Result<PathBuf> {
 
 /// The same library, built with the features of the tests, so that nothing is compiled twice.
 pub(crate) fn simulator_of_tests(workspace: &Workspace) -> Result<PathBuf> {
-    of_tests(workspace, &simulator_file())
-}
-
-/// A program or a library that is built for the tests.
-pub(crate) fn of_tests(workspace: &Workspace, file_name: &str) -> Result<PathBuf> {
     let sh = crate::toolchain::shell(workspace)?;
-    artefact(cmd!(sh, "cargo test --workspace --tests --locked --no-run"), file_name)
+    artefact(cmd!(sh, "cargo test --workspace --tests --locked --no-run"), &simulator_file())
 }
 
 fn simulator_file() -> String {

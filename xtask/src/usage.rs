@@ -29,7 +29,7 @@ For working on cuprobe:
     --build-only                only compile them
   dist                        make the archive that users download
     --arch x86_64|aarch64       for that processor, on Linux
-  test [CHECK...]             run every check, or those named
+  test [CHECK...]             run the usual checks, or those named
     everyday                    the checks to run before a commit
     --list                      name the checks
 

@@ -115,29 +115,18 @@ impl<T> Plan<T> {
                     )
                 }
             }?;
-            let (launch, parts, columns) =
-                (passes::launch(part_bytes), parts.cast_const(), columns as u32);
-            match tile.code {
-                _ if is_direct => Ok(()),
-                Code::Fma(..) => launcher.launch(
-                    &passes::add_parts_f32,
-                    launch,
-                    (c.cast(), parts, sizes, columns),
-                    false,
-                ),
-                Code::Mma(..) => launcher.launch(
-                    &passes::add_parts_bf16,
-                    launch,
-                    (c.cast(), parts, sizes, columns),
-                    false,
-                ),
-                Code::Wgmma(..) => launcher.launch(
-                    &passes::add_parts_early,
-                    launch,
-                    (c.cast(), parts, sizes, columns),
-                    true,
-                ),
-            }
+            let launch = passes::launch(part_bytes);
+            let (parts, columns) = (parts.cast_const(), columns as u32);
+            let (add_parts, is_early) = match tile.code {
+                _ if is_direct => return Ok(()),
+                Code::Fma(..) => {
+                    let arguments = (c.cast(), parts, sizes, columns);
+                    return launcher.launch(&passes::add_parts_f32, launch, arguments, false);
+                }
+                Code::Mma(..) => (&passes::add_parts_bf16, false),
+                Code::Wgmma(..) => (&passes::add_parts_early, true),
+            };
+            launcher.launch(add_parts, launch, (c.cast(), parts, sizes, columns), is_early)
         }
     }
 }

@@ -36,26 +36,19 @@ pub(crate) fn run(workspace: &Workspace, mut arguments: Arguments) -> Result<()>
     if arch != consts::ARCH && !(cfg!(target_os = "linux") && glibc::ARCHES.contains(&arch)) {
         bail!(BadUsage(format!("--arch takes {}, and works on Linux", glibc::ARCHES.join(" or "))));
     }
-    println!("{}", build(workspace, arch, "release", None)?.display());
+    println!("{}", build(workspace, arch, "release")?.display());
     Ok(())
 }
 
-/// Makes the archive, which holds one folder of its own name, and returns its path. Its completions come
-/// from a cuprobe that runs on this machine, which is built too unless it is given.
-pub(crate) fn build(
-    workspace: &Workspace,
-    arch: &str,
-    profile: &str,
-    native: Option<PathBuf>,
-) -> Result<PathBuf> {
+/// Makes the archive, which holds one folder of its own name, and returns its path.
+pub(crate) fn build(workspace: &Workspace, arch: &str, profile: &str) -> Result<PathBuf> {
     kernels::check(workspace)?;
     let sh = workspace.shell()?;
     let program = format!("cuprobe{}", consts::EXE_SUFFIX);
-    let binary = build_binary(workspace, &program, arch, profile)?;
-    let native = match (native, arch) {
-        (Some(given), _) => given,
-        (None, consts::ARCH) => binary.clone(),
-        (None, _) => build_binary(workspace, &program, consts::ARCH, profile)?,
+    let native = build_binary(workspace, &program, consts::ARCH, profile)?;
+    let binary = match arch {
+        consts::ARCH => native.clone(),
+        _ => build_binary(workspace, &program, arch, profile)?,
     };
     let name = format!("cuprobe-{}-{arch}-{}", env!("CARGO_PKG_VERSION"), consts::OS);
     let name = if profile == "release" { name } else { format!("{name}-{profile}") };

@@ -35,7 +35,7 @@ pub(super) fn from_git(workspace: &Workspace) -> Result<()> {
 }
 
 pub(super) fn from_archive(workspace: &Workspace) -> Result<()> {
-    let (_unpacked, folder) = unpack(&dist::build(workspace, consts::ARCH, PROFILE, None)?)?;
+    let (_unpacked, folder) = unpack(&dist::build(workspace, consts::ARCH, PROFILE)?)?;
     try_out(workspace, &folder)?;
     if cfg!(target_os = "linux") {
         try_on_old_glibc(workspace, &folder, consts::ARCH, None)?;
@@ -46,8 +46,7 @@ pub(super) fn from_archive(workspace: &Workspace) -> Result<()> {
 pub(super) fn from_arm_archive(workspace: &Workspace) -> Result<()> {
     let qemu = need("qemu-aarch64")?;
     OldGlibc::fetch(workspace, "aarch64").map_err(|error| Skipped(format!("{error:#}")))?;
-    let native = product::of_tests(workspace, "cuprobe")?;
-    let (_unpacked, folder) = unpack(&dist::build(workspace, "aarch64", PROFILE, Some(native))?)?;
+    let (_unpacked, folder) = unpack(&dist::build(workspace, "aarch64", PROFILE)?)?;
     try_on_old_glibc(workspace, &folder, "aarch64", Some(qemu))
 }
 

@@ -40,8 +40,7 @@ const IN_THE_CHECKOUT: &[Check] = &[
     ("snippets", cuda::snippets, "the code that `explain` shows compiles without a warning"),
     ("cuda-std", rust::cuda_std, "the kernels type-check against the published cuda_std"),
     ("new-crate", new_crate::check, "a new crate runs; wrong kernels fail, or do not compile"),
-    ("dist-arm", installs::from_arm_archive, "the archive for Arm runs under qemu, on glibc 2.28"),
-    ("platforms", rust::platforms, "cuprobe type-checks for Windows, and the simulator for Arm"),
+    ("platforms", rust::platforms, "cuprobe type-checks for Windows and for Arm"),
 ];
 
 const FOR_THE_GPU: &[Check] = &[
@@ -62,6 +61,7 @@ const WITH_OTHER_TOOLS: &[Check] = &[
 /// Each of these builds all of cuprobe once more, so they run only when they are asked for.
 const RELEASE: &[Check] = &[
     ("dist", installs::from_archive, "the archive gives a working cuprobe, on glibc 2.28 too"),
+    ("dist-arm", installs::from_arm_archive, "the archive for Arm runs under qemu, on glibc 2.28"),
     ("install", installs::from_git, "cargo install --git gives a working cuprobe"),
 ];
 

@@ -12,11 +12,12 @@ use crate::{kernels, product, toolchain};
 
 pub(super) const DENY_WARNINGS: [&str; 2] = ["--", "--deny=warnings"];
 
-/// Each other platform, and what is checked for it. `dist-arm` compiles the rest for Arm.
+/// Each other platform, and what is checked for it.
 /// The example has no code for any one platform, and its build script would compile its kernels again.
-const PLATFORMS: [(&str, &[&str]); 2] = [
+const PLATFORMS: [(&str, &[&str]); 3] = [
     ("x86_64-pc-windows-msvc", &["--workspace", "--exclude=attention"]),
-    ("aarch64-unknown-linux-gnu", &["--package=cuprobe-simulator"]),
+    ("aarch64-unknown-linux-gnu", &["--workspace", "--exclude=attention", "--exclude=xtask"]),
+    ("aarch64-unknown-linux-gnu", &["--package=cuprobe-tracer", "--features=injected"]),
 ];
 
 pub(super) fn format(workspace: &Workspace) -> Result<()> {
