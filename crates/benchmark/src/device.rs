@@ -14,7 +14,7 @@ use cuprobe_driver::{
 };
 use cuprobe_harness::instruments::{Gpu, Skip};
 use cuprobe_harness::prelude::environment;
-use cuprobe_harness::{Lab, Options};
+use cuprobe_harness::{Lab, Options, Replacement};
 
 /// The most that cuBLAS's manual recommends for any card. A card that is nearly full gets less.
 const CUBLAS_WORKSPACE: usize = 32 << 20;
@@ -48,7 +48,7 @@ pub(crate) struct Device<'a> {
     options: &'a Options,
     kernels: Images,
     /// What `--ptx` gave in place of the built-in kernels.
-    replacement: Option<String>,
+    replacement: Option<Replacement>,
     /// PTX that is not loaded again, and the module that stands for it.
     preloaded: Option<(&'a str, &'a Module)>,
     /// By the address of their text.
@@ -97,7 +97,7 @@ impl<'a> Device<'a> {
         kernels: Images,
         options: &'a Options,
     ) -> Result<Self> {
-        let is_replaced = options.ptx.is_some() && is_built_in(kernels.crate_name());
+        let is_replaceable = is_built_in(kernels.crate_name());
         Ok(Self {
             stream: Stream::new(context, StreamKind::NonBlocking)?.into(),
             is_simulated: driver.is_simulated(),
@@ -106,7 +106,7 @@ impl<'a> Device<'a> {
             driver,
             options,
             kernels,
-            replacement: is_replaced.then(|| options.read_ptx()).transpose()?.map(Into::into),
+            replacement: if is_replaceable { options.replacement()? } else { None },
             preloaded: None,
             modules: RefCell::default(),
             cublas: OnceCell::new(),
@@ -131,14 +131,13 @@ impl<'a> Device<'a> {
 
     /// The best PTX that has this kernel.
     pub(crate) fn image(&self, kernel: &Entry) -> Result<&str> {
-        if let Some(text) = self.replacement.as_deref().filter(|_| kernel.in_baseline) {
-            return Ok(text);
-        }
         let pair = |Version { major, minor }| (major, minor);
         let compute_capability = pair(self.stream.context().device().capability()?);
         let gpu = ptx::Gpu { compute_capability, driver: pair(self.driver.version()?) };
         match self.kernels.best(kernel, gpu) {
-            Ok(image) => Ok(image.text),
+            Ok(image) => {
+                Ok(self.replacement.as_ref().map_or(image.text, |it| it.text(kernel, image)))
+            }
             Err(missing @ Unsupported::Missing { .. }) => {
                 Err(missing).context("`kernels` must be the IMAGES of the kernel's own crate")
             }

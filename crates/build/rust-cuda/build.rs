@@ -1,21 +1,30 @@
 //! cuda_builder finds its back end through a build script's environment, so it is called from one.
 
-use cuda_builder::{CudaBuilder, NvvmArch};
+use std::env;
+
+use cuda_builder::CudaBuilder;
 
 fn main() {
     // The kernels' own Cargo run decides what is stale; a path that never exists always lets it.
     println!("cargo::rerun-if-changed=always");
+    let variable = |name| env::var(name).expect("cuprobe-build sets it");
+    let architecture = variable("CUPROBE_NVVM_ARCHITECTURE");
+    let Ok(architecture) = architecture.parse() else {
+        eprintln!(
+            "error: this rust-cuda has no target {architecture}. Take it out of the kernels' \
+             `targets`, or use a later rust-cuda, or rustc."
+        );
+        std::process::exit(1);
+    };
     let ptx = CudaBuilder::new("../device")
-        // The oldest architecture that CUDA 13 compiles for.
-        .arch(NvvmArch::Compute75)
-        // cuda_builder sets RUSTFLAGS itself, so this goes in the profile, for every crate but
-        // `core`. It keeps rustc from copying a barrier into both arms of a branch.
-        .build_args(&[
-            "-Zprofile-rustflags",
-            "--config=profile.release.rustflags=['-Zmir-enable-passes=-JumpThreading']",
-            "--config=profile.release.package.core.rustflags=[]",
-        ])
-        .build()
-        .unwrap_or_else(|error| panic!("rust-cuda could not compile the kernels: {error}"));
-    println!("cargo::rustc-env=KERNELS_PTX={}", ptx.display());
+        .arch(architecture)
+        .build_args(&Vec::from_iter(variable("CUPROBE_CARGO_ARGUMENTS").lines()))
+        .build();
+    match ptx {
+        Ok(ptx) => println!("cargo::rustc-env=KERNELS_PTX={}", ptx.display()),
+        Err(error) => {
+            eprintln!("error: rust-cuda could not compile the kernels: {error}");
+            std::process::exit(1);
+        }
+    }
 }

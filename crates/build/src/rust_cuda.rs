@@ -11,33 +11,96 @@ use anyhow::{Context, Result, bail};
 use xshell::Shell;
 
 use crate::build::cargo;
-use crate::{Build, Image, Target, Toolchain, Toolkit, ptx};
+use crate::{Build, Image, Target, Toolchain, Toolkit, copies, ptx};
 
 /// The Cargo configuration, in the kernels' folder, that points at the user's rust-cuda.
 const PATCH: &str = "rust-cuda/.cargo/config.toml";
 
-/// The oldest architecture that CUDA 13 compiles for. The builder's `build.rs` names it too.
-const ARCHITECTURE: &str = "sm_75";
-
 /// cuda_std accepts any later glam, and does not compile with all of them.
 const GLAM: &str = "0.30.10";
 
+/// The slow crates under the device API. They make no call of it, so they need none of our flags.
+const LIBRARIES: [&str; 8] =
+    ["alloc", "compiler_builtins", "core", "glam", "half", "libm", "vek", "zerocopy"];
+
 impl Build {
-    /// Compiles the baseline's kernels with rust-cuda. The package needs a `cuda-std` feature that
-    /// enables `cuprobe-device`'s. An error lists whatever is not set up.
-    pub fn rust_cuda(&self) -> Result<Image> {
+    /// Compiles with rust-cuda: the baseline first, then each other target that a kernel names. The
+    /// baseline's kernels are compiled for `sm_75`, since CUDA 13 has nothing older.
+    ///
+    /// The package needs a `cuda-std` feature that enables `cuprobe-device`'s. An error lists whatever
+    /// is not set up.
+    pub fn rust_cuda(&self) -> Result<Vec<Image>> {
         let sh = self.shell()?;
         let toolchain = Toolchain::current(&sh)?;
         sh.change_dir(sh.create_dir(&self.target_folder)?);
         self.write_packages(&sh)?;
+        self.set_up(&sh, &toolchain)?;
 
+        let compiler = format!("rust-cuda (rustc {})", toolchain.version);
+        let compile = |target| {
+            copies::avoid(|flags| {
+                let code = self.rust_cuda_with(&sh, target, flags)?;
+                Ok(Image { target, compiler: compiler.clone(), code })
+            })
+        };
+        let mut images = vec![compile(Target::BASELINE)?];
+        for target in ptx::other_targets(&images[0].code)? {
+            images.push(compile(target)?);
+        }
+        ptx::check(&images)?;
+        Ok(images)
+    }
+
+    /// Compiles the kernels of one target once, with these flags for rustc.
+    fn rust_cuda_with(&self, sh: &Shell, target: Target, flags: &[&str]) -> Result<String> {
+        let code = cargo(sh)
+            .args(["run", "--quiet", "--release", "--manifest-path=builder/Cargo.toml"])
+            .arg("--features=cuda_builder/rustc_codegen_nvvm")
+            .env("CUPROBE_NVVM_ARCHITECTURE", architecture(target))
+            .env("CUPROBE_CARGO_ARGUMENTS", self.cargo_arguments(target, flags).join("\n"))
+            // `#[kernel]` reads this, to leave out the kernels of other targets.
+            .env("CUPROBE_KERNEL_TARGET", target.name)
+            .read()
+            .ok()
+            .with_context(|| {
+                format!(
+                    "rust-cuda failed for {}; see the errors above. Its back end needs LLVM 7, \
+                     libclang and the nightly that it pins, and a CUDA toolkit that has the target",
+                    target.name
+                )
+            })?;
+        Ok(ptx::with_unaligned_barriers(&ptx::with_launch_bounds(&code)) + "\n")
+    }
+
+    /// The arguments of the Cargo that cuda_builder starts for the kernels.
+    fn cargo_arguments(&self, target: Target, flags: &[&str]) -> Vec<String> {
+        // The builder's Cargo has its own folders locked while it waits for this one. An argument
+        // outranks the variables that would be inherited, and any configuration file.
+        let folder = self.target_folder.join("kernels");
+        let folders = ["target-dir", "build-dir"].map(|key| format!("build.{key}={folder:?}"));
+
+        // cuda_builder sets RUSTFLAGS itself, so ours go in the profile. It names its own features
+        // `compute_80` and so on, and kernels ask for rustc's.
+        let features = Vec::from_iter(target.features().map(|name| format!("+{name}"))).join(",");
+        let features = format!("-Ctarget-feature={features}");
+        let own = format!("rustflags={:?}", [&[&*features], flags].concat());
+        let exempt = LIBRARIES.map(|name| format!("package.{name}.rustflags=[]"));
+        let profile = [own, "build-override.rustflags=[]".into(), "codegen-units=1".into()];
+        let profile = profile.into_iter().chain(exempt).map(|it| format!("profile.release.{it}"));
+
+        let settings = folders.into_iter().chain(profile);
+        settings.map(|it| format!("--config={it}")).chain(["-Zprofile-rustflags".into()]).collect()
+    }
+
+    /// Gives the shell what rust-cuda needs, or lists all that is missing.
+    fn set_up(&self, sh: &Shell, toolchain: &Toolchain) -> Result<()> {
         let toolkit = Toolkit::find();
-        let mut missing = missing_from_toolchain(&sh, &toolchain)?;
+        let mut missing = missing_from_toolchain(sh, toolchain)?;
         missing.extend(missing_from_toolkit(toolkit.as_ref()));
         for (package, dependency) in [("builder", "cuda_builder"), ("device", "cuda_std")] {
             let _inside = sh.push_dir(package);
-            cargo(&sh).args(["update", "--quiet", "--workspace"]).quiet().run()?;
-            if cargo(&sh).args(["pkgid", dependency]).read()?.starts_with("registry+") {
+            cargo(sh).args(["update", "--quiet", "--workspace"]).quiet().run()?;
+            if cargo(sh).args(["pkgid", dependency]).read()?.starts_with("registry+") {
                 missing.push(format!(
                     "{dependency} is the published release, which is too old; patch it to a current \
                      rust-cuda in {}",
@@ -47,33 +110,22 @@ impl Build {
         }
         let (Some(toolkit), []) = (toolkit, &missing[..]) else {
             bail!(
-                "rust-cuda is not set up:\n  - {}\ncuprobe's docs/writing-a-kernel.md has the steps.",
+                "rust-cuda is not set up:\n  - {}\ncuprobe's docs/rust-cuda.md has the steps.",
                 missing.join("\n  - ")
             );
         };
 
         sh.set_var("CUDA_PATH", &toolkit.root);
-        add_to_loader_path(&sh, &toolkit.root.join("nvvm"))?;
-        cargo(&sh)
-            .args(["update", "--manifest-path=device/Cargo.toml", "glam", "--precise", GLAM])
-            .run()?;
-        let code = cargo(&sh)
-            .args(["run", "--release", "--manifest-path=builder/Cargo.toml"])
-            .arg("--features=cuda_builder/rustc_codegen_nvvm")
-            .read()
-            .ok()
-            .context(
-                "rust-cuda failed; see the errors above. Building its back end needs LLVM 7, \
-                 libclang and the nightly that it pins",
-            )?;
+        add_to_loader_path(sh, &toolkit.root.join("nvvm"))?;
+        // What matters is that the back end was written for this Rust, and not its channel.
+        sh.set_var("RUSTC_BOOTSTRAP", "1");
 
-        let image = Image {
-            target: Target::named(ARCHITECTURE)?,
-            compiler: format!("rust-cuda (rustc {})", toolchain.version),
-            code: ptx::with_unaligned_barriers(&code) + "\n",
-        };
-        ptx::check(std::slice::from_ref(&image))?;
-        Ok(image)
+        let _inside = sh.push_dir("device");
+        let glam = cargo(sh).args(["pkgid", "glam"]).ignore_stderr().read();
+        if glam.is_ok_and(|id| !id.ends_with(GLAM)) {
+            cargo(sh).args(["update", "--quiet", "glam", "--precise", GLAM]).quiet().run()?;
+        }
+        Ok(())
     }
 
     fn write_packages(&self, sh: &Shell) -> Result<()> {
@@ -104,21 +156,26 @@ impl Build {
     }
 }
 
+/// NVVM's name for the architecture that a target's kernels are compiled for.
+fn architecture(target: Target) -> String {
+    let name = if target == Target::BASELINE { "sm_75" } else { target.name };
+    name.replace("sm_", "compute_")
+}
+
 fn missing_from_toolchain(sh: &Shell, toolchain: &Toolchain) -> Result<Vec<String>> {
     let version = &toolchain.version;
-    if !version.contains("nightly") {
-        return Ok(vec![format!(
-            "Rust {version} is not the nightly that rust-cuda pins; run this command again as \
-             `cargo +NIGHTLY ...`"
-        )]);
-    }
     let libraries = sh.read_dir(&toolchain.host_libraries)?;
     let has_rustc_dev =
         libraries.iter().any(|file| file.to_string_lossy().contains("rustc_middle"));
     Ok([("rustc-dev", has_rustc_dev), ("rust-src", toolchain.library_source().is_ok())]
         .into_iter()
         .filter(|(_, present)| !present)
-        .map(|(name, _)| format!("Rust {version} lacks {name}; add it with `rustup component add`"))
+        .map(|(name, _)| {
+            format!(
+                "Rust {version} lacks {name}; use the nightly that rust-cuda pins, as in \
+                 `cargo +NIGHTLY ...`, and give it that with `rustup component add`"
+            )
+        })
         .collect())
 }
 

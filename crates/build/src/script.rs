@@ -60,7 +60,7 @@ fn write_images(compiler: Compiler, change: impl FnOnce(Build) -> Build) -> Resu
     let (images, sources) = match compiler {
         Compiler::Rustc => (build.rustc()?, sources(&sh, &build)?),
         // Cargo always runs a script that depends on a file that does not exist.
-        Compiler::RustCuda => (vec![build.rust_cuda()?], vec![out.join("always")]),
+        Compiler::RustCuda => (build.rust_cuda()?, vec![out.join("always")]),
     };
     let lock_file = build.folder.ancestors().map(|up| up.join("Cargo.lock")).find(|it| it.exists());
     for file in sources.into_iter().chain(lock_file).chain([build.folder.join("Cargo.toml")]) {

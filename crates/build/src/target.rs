@@ -34,6 +34,13 @@ impl Target {
         Self { name, ptx_version }
     }
 
+    /// The values of `target_feature` that code for it sees: its name, and each older architecture
+    /// whose instructions it has. Those of one that ends in `a` are that one's alone.
+    pub(crate) fn features(self) -> impl Iterator<Item = &'static str> {
+        let older = Self::ALL.into_iter().take_while(move |it| *it != self);
+        older.map(|it| it.name).filter(|name| !name.ends_with('a')).chain([self.name])
+    }
+
     /// The target with this name.
     pub fn named(name: &str) -> Result<Self> {
         Self::ALL.into_iter().find(|target| target.name == name).with_context(|| {

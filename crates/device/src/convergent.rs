@@ -8,6 +8,11 @@
 //!   loop, which LLVM removes. That holds only where rustc has inlined the call by then, and
 //!   `cuprobe-build` sees to the rest.
 //! - LLVM does not copy a convergent call, which inline assembly is not. So one stands beside it.
+//!
+//! rust-cuda optimises with LLVM 7, and then with NVVM, which copies no assembly. In LLVM 7 every
+//! convergent call becomes an instruction. So there the call is in a branch on a function of libdevice,
+//! which only NVVM can see is never taken. The call keeps a loop around it from being copied, and the
+//! branch parts the instruction from the tests before it.
 
 /// As `asm!`, for an instruction that a warp must execute together.
 macro_rules! convergent_asm {
@@ -27,7 +32,6 @@ pub(crate) fn stay_together() {
     while is_first {
         is_first = false;
     }
-    // rust-cuda's LLVM is older than this intrinsic.
     #[cfg(not(feature = "cuda-std"))]
     {
         unsafe extern "C" {
@@ -35,5 +39,16 @@ pub(crate) fn stay_together() {
             safe fn active_mask() -> u32;
         }
         active_mask();
+    }
+    #[cfg(feature = "cuda-std")]
+    {
+        unsafe extern "C" {
+            #[link_name = "__nv_abs"]
+            safe fn absolute(value: i32) -> i32;
+        }
+        if absolute(0) != 0 {
+            // SAFETY: it is never reached.
+            unsafe { core::arch::nvptx::_syncthreads() };
+        }
     }
 }

@@ -46,7 +46,6 @@ pub mod print;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod ptx;
 pub mod safe;
-#[cfg(not(feature = "cuda-std"))]
 pub mod shared;
 pub mod thread;
 pub mod timer;
@@ -62,10 +61,7 @@ mod word;
 #[doc(hidden)]
 pub use cuda_std::kernel as cuda_std_kernel;
 #[cfg(feature = "cuda-std")]
-pub use {
-    cuda_std::{GpuFloat, shared},
-    cuprobe_kernel_macros::kernel_for_rust_cuda as kernel,
-};
+pub use {cuda_std::GpuFloat, cuprobe_kernel_macros::kernel_for_rust_cuda as kernel};
 #[cfg(not(feature = "cuda-std"))]
 pub use {cuprobe_kernel_macros::kernel, float::GpuFloat};
 

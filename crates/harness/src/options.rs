@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
+
+use crate::replacement::{self, Replacement};
 
 /// The choices that hold for a whole run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,11 +52,14 @@ pub enum Detail {
 }
 
 impl Options {
-    /// The kernels: the file that was named, or the built-in ones.
+    /// The kernels for sm_70: the file that was named, or the built-in ones.
     pub fn read_ptx(&self) -> Result<Cow<'static, str>> {
         let Some(path) = &self.ptx else { return Ok(cuprobe_kernels::ptx::TEXT.into()) };
-        let text = cuprobe_record::load(path).map_err(anyhow::Error::from);
-        let text = text.and_then(|bytes| Ok(cuprobe_record::text::decode(&bytes)?.into_owned()));
-        Ok(text.with_context(|| format!("--ptx: cannot read {}", path.display()))?.into())
+        Ok(replacement::read(path)?.into())
+    }
+
+    /// The kernels of every target, if a file was named.
+    pub fn replacement(&self) -> Result<Option<Replacement>> {
+        self.ptx.as_deref().map(Replacement::read).transpose()
     }
 }

@@ -24,14 +24,7 @@ pub(crate) fn run(workspace: &Workspace, mut arguments: Arguments) -> Result<()>
     match (compiler.as_deref().unwrap_or("rustc"), only_check) {
         ("rustc", true) => check(workspace),
         ("rustc", false) => build(workspace),
-        ("rust-cuda", false) => {
-            let target_folder = workspace.target.join("rust-cuda");
-            let path = target_folder.join("kernels.ptx");
-            let image = Build { target_folder, ..package(workspace) }.rust_cuda()?;
-            save(workspace, &image, &stamp::sources(&workspace.root)?, &path)?;
-            eprintln!("Run it with `cargo xtask bench kernels --ptx {}`", path.display());
-            Ok(())
-        }
+        ("rust-cuda", false) => build_with_rust_cuda(workspace),
         ("rust-cuda", true) => {
             bail!(BadUsage("--check is for the committed PTX, which comes from rustc".into()))
         }
@@ -57,7 +50,11 @@ pub(crate) fn refresh(workspace: &Workspace) -> Result<()> {
 
 /// The committed PTX files.
 pub(crate) fn committed(workspace: &Workspace) -> Result<Vec<PathBuf>> {
-    let mut files = workspace.shell()?.read_dir(FOLDER)?;
+    files_in(workspace, Path::new(FOLDER))
+}
+
+fn files_in(workspace: &Workspace, folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = workspace.shell()?.read_dir(folder)?;
     files.retain(|file| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         name == "kernels.ptx" || (name.starts_with("kernels.sm_") && name.ends_with(".ptx"))
@@ -88,10 +85,27 @@ pub(crate) fn build_of(workspace: &Workspace, features: &str) -> Result<Build> {
 
 fn build(workspace: &Workspace) -> Result<()> {
     eprintln!("Compiling the kernels to PTX");
-    let images = build_of(workspace, "")?.rustc()?;
-    let (sources, mut unused) = (stamp::sources(&workspace.root)?, committed(workspace)?);
+    save_all(workspace, build_of(workspace, "")?.rustc()?, &workspace.root.join(FOLDER))
+}
+
+fn build_with_rust_cuda(workspace: &Workspace) -> Result<()> {
+    eprintln!("Compiling the kernels with rust-cuda. The first time, that takes some minutes");
+    let folder = workspace.target.join("rust-cuda");
+    let images = Build { target_folder: folder.clone(), ..package(workspace) }.rust_cuda()?;
+    save_all(workspace, images, &folder)?;
+    eprintln!(
+        "rust-cuda has no sm_70 with CUDA 13, so those kernels were compiled for sm_75.\n\
+         Run them all with `cargo xtask bench kernels --ptx {}`",
+        folder.join("kernels.ptx").display()
+    );
+    Ok(())
+}
+
+/// Leaves a file in the folder for each image, and none for any other target.
+fn save_all(workspace: &Workspace, images: Vec<Image>, folder: &Path) -> Result<()> {
+    let (sources, mut unused) = (stamp::sources(&workspace.root)?, files_in(workspace, folder)?);
     for image in images {
-        let mut path = workspace.root.join(PTX);
+        let mut path = folder.join("kernels.ptx");
         if image.target != Target::BASELINE {
             path.set_extension(format!("{}.ptx", image.target.name));
         }

@@ -35,7 +35,8 @@ pub fn kernel(
     options: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    expand(options.into(), item.into()).unwrap_or_else(Error::into_compile_error).into()
+    let expanded = expand(options.into(), item.into(), Compiler::Rustc);
+    expanded.unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Lets a kernel take a `#[repr(C)]` struct of plain fields, with no padding.
@@ -44,32 +45,23 @@ pub fn plain(item: proc_macro::TokenStream) -> proc_macro::TokenStream {
     plain::derive(item.into()).unwrap_or_else(Error::into_compile_error).into()
 }
 
-/// Makes a function a kernel through `cuda_std`'s attribute, which has no launch bounds. A kernel
-/// that does not have sm_70 among its targets is left out.
+/// As [`kernel`](macro@kernel), through `cuda_std`'s attribute. It makes nothing for the host.
 #[proc_macro_attribute]
 pub fn kernel_for_rust_cuda(
     options: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    let (given, item) = (TokenStream::from(options), TokenStream::from(item));
-    let safe = syn::parse2::<ItemFn>(item.clone()).ok().filter(|it| it.sig.unsafety.is_none());
-    match Options::parse(given.clone()) {
-        Ok(options) if !options.instances.is_empty() => syn::parse2(item)
-            .and_then(|function| generic::instances(&options, &function))
-            .unwrap_or_else(Error::into_compile_error),
-        Ok(_) if let Some(function) = safe => {
-            safe::expand(&given, &function, false).unwrap_or_else(Error::into_compile_error)
-        }
-        Ok(options) if options.has_target(BASELINE) => {
-            quote!(#[::cuprobe_device::cuda_std_kernel] #item)
-        }
-        Ok(_) => quote!(#[allow(dead_code)] #[inline(always)] #item),
-        Err(error) => error.into_compile_error(),
-    }
-    .into()
+    let expanded = expand(options.into(), item.into(), Compiler::RustCuda);
+    expanded.unwrap_or_else(Error::into_compile_error).into()
 }
 
-fn expand(given: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Compiler {
+    Rustc,
+    RustCuda,
+}
+
+fn expand(given: TokenStream, item: TokenStream, compiler: Compiler) -> syn::Result<TokenStream> {
     let options = Options::parse(given.clone())?;
     let function: ItemFn = syn::parse2(item)?;
     if !options.instances.is_empty() {
@@ -80,7 +72,7 @@ fn expand(given: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
         return Err(Error::new_spanned(&function.sig, why));
     }
     if function.sig.unsafety.is_none() {
-        return safe::expand(&given, &function, true);
+        return safe::expand(&given, &function, compiler == Compiler::Rustc);
     }
     let types = parameter_types(&function)?;
     if let Some(reference) = types.iter().find(|it| matches!(it, Type::Reference(_))) {
@@ -97,11 +89,16 @@ fn expand(given: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
     // `cuprobe-build` compiles the crate once for each target. For a target that is not the
     // kernel's, it is a function that nothing calls, which is type-checked and gives no code.
     let target = std::env::var("CUPROBE_KERNEL_TARGET").unwrap_or_else(|_| BASELINE.to_owned());
-    let head = if options.has_target(&target) {
-        quote!(#[unsafe(no_mangle)] #vis unsafe extern "ptx-kernel")
-    } else {
-        quote!(#[allow(dead_code)] #[inline(always)] #vis unsafe)
+    let head = match compiler {
+        _ if !options.has_target(&target) => {
+            quote!(#[allow(dead_code)] #[inline(always)] #vis unsafe)
+        }
+        Compiler::Rustc => quote!(#[unsafe(no_mangle)] #vis unsafe extern "ptx-kernel"),
+        Compiler::RustCuda => quote!(#[::cuprobe_device::cuda_std_kernel] #vis unsafe),
     };
+    if compiler == Compiler::RustCuda {
+        return Ok(quote!(#comments #(#attrs)* #head fn #name(#inputs) #block));
+    }
 
     Ok(quote! {
         #comments
@@ -167,7 +164,7 @@ mod tests {
             (&format!("unsafe fn k({})", "_: u32,".repeat(25)), "at most 24"),
         ] {
             let item = format!("{signature} {{}}").parse().unwrap();
-            let error = expand(TokenStream::new(), item).unwrap_err().to_string();
+            let error = expand(TokenStream::new(), item, Compiler::Rustc).unwrap_err().to_string();
             assert!(error.contains(reason), "{signature}: {error}");
         }
     }
@@ -182,7 +179,8 @@ mod tests {
             ("targets = \"sm_80\"", "expected square brackets"),
         ] {
             let item = "unsafe fn k() {}".parse().unwrap();
-            let error = expand(options.parse().unwrap(), item).unwrap_err().to_string();
+            let error =
+                expand(options.parse().unwrap(), item, Compiler::Rustc).unwrap_err().to_string();
             assert!(error.contains(reason), "{options}: {error}");
         }
     }

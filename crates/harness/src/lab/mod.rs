@@ -124,16 +124,18 @@ impl Lab<'_> {
     }
 
     /// A built-in kernel that names its targets, from the newest PTX that this GPU can load. If there is
-    /// none, the error is a [`Skip`]. PTX from `--ptx` comes first, for a kernel that it must have.
+    /// none, the error is a [`Skip`]. PTX from `--ptx` takes its place.
     pub fn best_kernel<A: Arguments>(&self, kernel: &Kernel<A>) -> Result<Function<A>> {
         let versions = [self.gpu.context.device().capability()?, self.driver.version()?];
         let [compute_capability, driver] = versions.map(|it| (it.major, it.minor));
         let image = ptx::IMAGES.best(kernel.entry(), Target { compute_capability, driver });
         let image = image.map_err(|why| Skip(why.to_string()))?;
-        if image.text == ptx::TEXT || (kernel.entry().in_baseline && self.options.ptx.is_some()) {
+        let given = self.options.replacement()?;
+        let text = given.as_ref().map_or(image.text, |it| it.text(kernel.entry(), image));
+        if text == self.ptx {
             return self.gpu.kernel(kernel);
         }
-        Ok(Module::from_ptx(&self.gpu.context, image.text)?.function(kernel)?)
+        Ok(Module::from_ptx(&self.gpu.context, text)?.function(kernel)?)
     }
 
     /// cuBLAS, for a scenario that has [`Need::Cublas`](crate::Need::Cublas).

@@ -27,6 +27,7 @@ pub use self::scratch::temporary_folder;
 pub use self::second_process::SecondProcess;
 pub use self::together::{Copies, Member, run_together, side_by_side};
 use crate::options::{Detail, Options};
+use crate::replacement;
 pub use crate::worker::protocol::Unusable;
 use crate::worker::protocol::{Listed, Reply, Task};
 
@@ -84,15 +85,9 @@ impl Supervisor {
     /// termination signals stop the run, and not the process.
     pub fn start(mut options: Options, timeout: Duration) -> Result<Self> {
         signals::catch()?;
-        let named = options.ptx.clone();
-        let scratch = Scratch::new(&mut options)?;
-        let origin = cuprobe_kernels::ptx::inspect(&options.read_ptx()?);
-        let origin = origin.with_context(|| match named {
-            Some(path) => {
-                format!("--ptx: {} cannot stand in for cuprobe's kernels", path.display())
-            }
-            None => "the built-in PTX is stale; run `cargo xtask kernels` and build again".into(),
-        })?;
+        let given = options.replacement()?;
+        let scratch = Scratch::new(&mut options, given.as_ref())?;
+        let origin = given.map_or_else(replacement::inspect_built_in, |it| it.inspect())?;
         let ptx = Ptx { compiler: origin.compiler, fingerprint: origin.fingerprint };
 
         let mut worker = Worker::start::<&str>(&scratch, &[])?;

@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow, bail};
 use tempfile::TempDir;
 
 use crate::options::Options;
+use crate::replacement::Replacement;
 
 pub(super) struct Scratch {
     folder: TempDir,
@@ -21,12 +22,12 @@ type Watched = Vec<(PathBuf, Option<(u64, SystemTime)>)>;
 impl Scratch {
     /// Copies the PTX into the folder and points the options at the copy, so that every worker runs
     /// the same kernels.
-    pub(super) fn new(options: &mut Options) -> Result<Self> {
+    pub(super) fn new(options: &mut Options, replacement: Option<&Replacement>) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("cuprobe-").tempdir_in(temporary_folder());
         let this = Self { folder: folder.map_err(unusable)?, watched: Mutex::default() };
-        if options.ptx.is_some() {
-            let (text, copy) = (options.read_ptx()?, this.folder.path().join("kernels.ptx"));
-            fs::write(&copy, text.as_bytes()).map_err(unusable)?;
+        if let Some(replacement) = replacement {
+            let copy = this.folder.path().join("kernels.ptx");
+            replacement.write(&copy).map_err(unusable)?;
             options.ptx = Some(copy);
         }
         let baseline = options.baseline.iter().flat_map(fs::read_dir).flatten().flatten();

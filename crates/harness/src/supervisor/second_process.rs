@@ -29,7 +29,7 @@ impl<'a> SecondProcess<'a> {
         let skip = |why: &str| Skip(format!("it needs a second process, and {why}"));
         ensure!(crate::worker::is_serving(), skip("only `cuprobe bench` can start one"));
         ensure!(!lab.is_exclusive(), skip("the GPU is in exclusive mode"));
-        let scratch = Scratch::new(&mut lab.options.clone())?;
+        let scratch = Scratch::new(&mut lab.options.clone(), None)?;
         let worker = Worker::start(&scratch, environment).map_err(|it| Skip(it.to_string()))?;
         Ok(Self { job: lab.job, report: lab.report, worker, is_running: false, _scratch: scratch })
     }
