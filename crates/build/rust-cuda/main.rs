@@ -1,5 +1,5 @@
-//! Prints the PTX that the build script made.
+//! Prints the PTX that the build script made, or nothing if rust-cuda does not know the target.
 
 fn main() {
-    print!("{}", include_str!(env!("KERNELS_PTX")));
+    print!("{}", include_str!(concat!(env!("OUT_DIR"), "/kernels.ptx")));
 }

@@ -7,7 +7,7 @@
 use std::env;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use xshell::Shell;
 
 use crate::build::cargo;
@@ -69,6 +69,12 @@ impl Build {
                     target.name
                 )
             })?;
+        ensure!(
+            !code.is_empty(),
+            "this rust-cuda has no target for {}. Take it out of the kernels' `targets`, or use a \
+             later rust-cuda, or rustc.",
+            target.name
+        );
         Ok(ptx::with_unaligned_barriers(&ptx::with_launch_bounds(&code)) + "\n")
     }
 

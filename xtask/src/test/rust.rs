@@ -23,7 +23,8 @@ pub(super) fn format(workspace: &Workspace) -> Result<()> {
     let sh = workspace.shell()?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path crates/bindings/Cargo.toml").run()?;
-    let templates = sh.read_dir("crates/build/rust-cuda")?;
+    let mut templates = sh.read_dir("crates/build/rust-cuda")?;
+    templates.extend(sh.read_dir("crates/build/tests/rust_cuda")?);
     cmd!(sh, "rustfmt --check --edition=2024 {templates...}").run()?;
     Ok(())
 }
