@@ -160,7 +160,7 @@ macro_rules! product {
         seq!(I in 1..$count {
             // SAFETY: the caller of the product vouches for the operands and the warpgroup.
             unsafe {
-                let bits = as_bits($sums);
+                let sums = as_registers($sums);
                 convergent_asm!(
                     "{{ .reg .pred adds;",
                     "setp.ne.b32 adds, {accumulate}, 0;",
@@ -168,7 +168,7 @@ macro_rules! product {
                         "wgmma.mma_async.sync.aligned.", stringify!($shape), ".f32.", $type, ".", $type,
                         " {{{}", #(", {}",)* "}}, ", $a, ", {b}, adds, 1, 1, ", $transposes, "{tb}; }}"
                     ),
-                    inout(reg32) bits[0], #(inout(reg32) bits[I],)*
+                    inout(reg32) sums[0], #(inout(reg32) sums[I],)*
                     $($values)*
                     b = in(reg64) $b.descriptor(),
                     accumulate = in(reg32) u32::from($accumulate),
@@ -180,12 +180,18 @@ macro_rules! product {
     };
 }
 
-/// Assembly takes its operands in integer registers. NVVM would keep floats in others and move them
-/// across around each product, and after such a move ptxas lets no two products overlap.
+/// A sum as an operand of assembly. rust-cuda would move a float to an integer register and back around
+/// each product, and after such a move ptxas lets no two products overlap.
+#[cfg(target_arch = "nvptx64")]
+type Register = cfg_select! {
+    feature = "cuda-std" => u32,
+    _ => f32,
+};
+
 #[cfg(target_arch = "nvptx64")]
 #[inline(always)]
-fn as_bits(sums: &mut [f32]) -> &mut [u32] {
-    // SAFETY: the two types have one size and alignment, and any bits are a value of each.
+fn as_registers(sums: &mut [f32]) -> &mut [Register] {
+    // SAFETY: the types have one size and alignment, and any bits are a value of each.
     unsafe { core::slice::from_raw_parts_mut(sums.as_mut_ptr().cast(), sums.len()) }
 }
 
@@ -281,7 +287,7 @@ pub unsafe fn wait<const PENDING: usize>(sums: &mut [f32]) {
 pub fn pin(sums: &mut [f32]) {
     cfg_select! {
         target_arch = "nvptx64" => seq!(I in 0..128 {
-            if let Some(sum) = as_bits(sums).get_mut(I) {
+            if let Some(sum) = as_registers(sums).get_mut(I) {
                 // SAFETY: it is no instruction.
                 unsafe { asm!("// {}", inout(reg32) *sum, options(nostack)) };
             }

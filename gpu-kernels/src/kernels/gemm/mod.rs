@@ -15,6 +15,8 @@ pub mod mma;
 pub mod passes;
 pub mod wgmma;
 
+use core::num::NonZero;
+
 use cuprobe_device::{Plain, warp};
 use seq_macro::seq;
 
@@ -70,7 +72,9 @@ fn tile_position(index: u32, [rows, columns]: [u32; 2]) -> [u32; 3] {
     let (tiles, band_tiles) = ((rows * columns).max(1), (BAND * columns).max(1));
     let (part, index) = (index / tiles, index % tiles);
     let (top, within) = (index / band_tiles * BAND, index % band_tiles);
-    let height = rows.saturating_sub(top).clamp(1, BAND);
+    // The type rules out a panic, which rust-cuda would keep. With that trap in the loop over tiles,
+    // ptxas leaves a warpgroup's claimed registers unused, and spills.
+    let height = NonZero::new(rows.saturating_sub(top).min(BAND)).unwrap_or(NonZero::<u32>::MIN);
     [part, top + within % height, within / height]
 }
 
