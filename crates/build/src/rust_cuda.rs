@@ -23,6 +23,10 @@ const GLAM: &str = "0.30.10";
 const LIBRARIES: [&str; 8] =
     ["alloc", "compiler_builtins", "core", "glam", "half", "libm", "vek", "zerocopy"];
 
+/// rust-cuda optimises with LLVM 7, and then with NVVM. LLVM 7 copies assembly into branches, and calls
+/// that it has not inlined, and takes no option against that. So this leaves all the work to NVVM.
+const NO_COPIES: &[&str] = &["-Cno-prepopulate-passes"];
+
 impl Build {
     /// Compiles with rust-cuda: the baseline first, then each other target that a kernel names. The
     /// baseline's kernels are compiled for `sm_75`, since CUDA 13 has nothing older.
@@ -38,7 +42,7 @@ impl Build {
 
         let compiler = format!("rust-cuda (rustc {})", toolchain.version);
         let compile = |target| {
-            copies::avoid(|flags| {
+            copies::avoid_with(NO_COPIES, |flags| {
                 let code = self.rust_cuda_with(&sh, target, flags)?;
                 Ok(Image { target, compiler: compiler.clone(), code })
             })
@@ -91,6 +95,7 @@ impl Build {
         let features = format!("-Ctarget-feature={features}");
         let own = format!("rustflags={:?}", [&[&*features], flags].concat());
         let exempt = LIBRARIES.map(|name| format!("package.{name}.rustflags=[]"));
+        // With several units, LLVM 7 could not inline from one into another.
         let profile = [own, "build-override.rustflags=[]".into(), "codegen-units=1".into()];
         let profile = profile.into_iter().chain(exempt).map(|it| format!("profile.release.{it}"));
 

@@ -9,10 +9,9 @@
 //!   `cuprobe-build` sees to the rest.
 //! - LLVM does not copy a convergent call, which inline assembly is not. So one stands beside it.
 //!
-//! rust-cuda optimises with LLVM 7, and then with NVVM, which copies no assembly. In LLVM 7 every
-//! convergent call becomes an instruction. So there the call is in a branch on a function of libdevice,
-//! which only NVVM can see is never taken. The call keeps a loop around it from being copied, and the
-//! branch parts the instruction from the tests before it.
+//! rust-cuda optimises with LLVM 7 before NVVM, and LLVM 7 has no convergent call that gives no
+//! instruction. So there the call is a barrier, in a branch on a function of libdevice. Only NVVM can see
+//! that the branch is never taken, and removes it.
 
 /// As `asm!`, for an instruction that a warp must execute together.
 macro_rules! convergent_asm {

@@ -86,7 +86,8 @@ fn every_target_is_compiled_and_what_cannot_be_is_refused() -> Result<()> {
     let error = compile("blackwell").unwrap_err().to_string();
     assert!(error.starts_with("this rust-cuda has no target for sm_120"), "{error}");
 
-    let cure = |line: &str| line.contains("-name kernels") && line.contains("=-JumpThreading");
+    let flags = ["--crate-name kernels", "=-JumpThreading", "no-prepopulate-passes"];
+    let cure = |line: &str| flags.iter().all(|flag| line.contains(flag));
     assert!(!sh.read_file("rustc.log")?.lines().any(cure));
     let error = compile("copied").unwrap_err().to_string();
     assert!(error.starts_with("the kernel copied has `barrier.sync.aligned` in both"), "{error}");
