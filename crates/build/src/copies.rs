@@ -65,7 +65,8 @@ mod tests {
     /// Which build is taken, given how many barriers each has in the two arms of a branch: the usual
     /// one, the standard, the one with only jump threading off, and the one with early inlining.
     fn choice(arms: [[usize; 2]; 4]) -> usize {
-        let builds = [&[], &[NO_JUMP_THREADING[0], "careful"], NO_JUMP_THREADING, EARLY_INLINING];
+        let standard = [NO_JUMP_THREADING, &["careful"]].concat();
+        let builds = [&[][..], &*standard, NO_JUMP_THREADING, EARLY_INLINING];
         let compile = |flags: &[&str]| {
             let build = builds.iter().position(|it| *it == flags).unwrap();
             let [one, other] = arms[build].map(|count| "barrier.sync 0; ".repeat(count));

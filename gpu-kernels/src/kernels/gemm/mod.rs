@@ -72,9 +72,10 @@ fn tile_position(index: u32, [rows, columns]: [u32; 2]) -> [u32; 3] {
     let (tiles, band_tiles) = ((rows * columns).max(1), (BAND * columns).max(1));
     let (part, index) = (index / tiles, index % tiles);
     let (top, within) = (index / band_tiles * BAND, index % band_tiles);
-    // The type rules out a panic, which rust-cuda would keep. With that trap in the loop over tiles,
-    // ptxas leaves a warpgroup's claimed registers unused, and spills.
-    let height = NonZero::new(rows.saturating_sub(top).min(BAND)).unwrap_or(NonZero::<u32>::MIN);
+    let height = rows.saturating_sub(top).clamp(1, BAND);
+    // rust-cuda cannot tell that this is not zero, and would keep a panic. With that trap in the loop
+    // over tiles, ptxas leaves a warpgroup's claimed registers unused, and spills.
+    let height = NonZero::new(height).unwrap_or(NonZero::<u32>::MIN);
     [part, top + within % height, within / height]
 }
 
