@@ -73,7 +73,7 @@ pub(crate) fn run(workspace: &Workspace, mut arguments: Arguments) -> Result<()>
         eprintln!("warning: {missing}");
     }
     if uses_rust_cuda {
-        println!("rust-cuda has to be set up first, as that guide describes.");
+        println!("rust-cuda has to be set up first, as rust-cuda.md beside it describes.");
     }
     Ok(())
 }

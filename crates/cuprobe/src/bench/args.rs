@@ -60,7 +60,7 @@ pub(crate) struct Args {
     /// The cuBLAS library, or its folder [default: CUPROBE_CUBLAS, or search for one]
     #[arg(long, value_name = "PATH")]
     cublas: Option<PathBuf>,
-    /// Run the kernels in this PTX, and in each NAME.TARGET.ptx beside it, in place of the built-in ones
+    /// Run this NAME.ptx, and each NAME.TARGET.ptx beside it, in place of the built-in kernels
     #[arg(long, value_name = "FILE")]
     ptx: Option<PathBuf>,
     /// The cuprobe-bindings program [default: the one beside cuprobe]

@@ -17,7 +17,7 @@ mod underway;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use cuprobe_record::{FORMAT, Node, Ptx, Run};
 
 use self::process::{Ending, Worker};
