@@ -8,6 +8,10 @@
 //!   loop, which LLVM removes. That holds only where rustc has inlined the call by then, and
 //!   `cuprobe-build` sees to the rest.
 //! - LLVM does not copy a convergent call, which inline assembly is not. So one stands beside it.
+//!
+//! rust-cuda optimises with LLVM 7 before NVVM, and LLVM 7 has no convergent call that gives no
+//! instruction. So there the call is a barrier, in a branch on a function of libdevice. Only NVVM can see
+//! that the branch is never taken, and removes it.
 
 /// As `asm!`, for an instruction that a warp must execute together.
 macro_rules! convergent_asm {
@@ -27,7 +31,6 @@ pub(crate) fn stay_together() {
     while is_first {
         is_first = false;
     }
-    // rust-cuda's LLVM is older than this intrinsic.
     #[cfg(not(feature = "cuda-std"))]
     {
         unsafe extern "C" {
@@ -35,5 +38,16 @@ pub(crate) fn stay_together() {
             safe fn active_mask() -> u32;
         }
         active_mask();
+    }
+    #[cfg(feature = "cuda-std")]
+    {
+        unsafe extern "C" {
+            #[link_name = "__nv_abs"]
+            safe fn absolute(value: i32) -> i32;
+        }
+        if absolute(0) != 0 {
+            // SAFETY: it is never reached.
+            unsafe { core::arch::nvptx::_syncthreads() };
+        }
     }
 }

@@ -15,6 +15,8 @@ pub mod mma;
 pub mod passes;
 pub mod wgmma;
 
+use core::num::NonZero;
+
 use cuprobe_device::{Plain, warp};
 use seq_macro::seq;
 
@@ -71,6 +73,9 @@ fn tile_position(index: u32, [rows, columns]: [u32; 2]) -> [u32; 3] {
     let (part, index) = (index / tiles, index % tiles);
     let (top, within) = (index / band_tiles * BAND, index % band_tiles);
     let height = rows.saturating_sub(top).clamp(1, BAND);
+    // rust-cuda cannot tell that this is not zero, and would keep a panic. With that trap in the loop
+    // over tiles, ptxas leaves a warpgroup's claimed registers unused, and spills.
+    let height = NonZero::new(height).unwrap_or(NonZero::<u32>::MIN);
     [part, top + within % height, within / height]
 }
 
