@@ -36,13 +36,15 @@ const WORDS: [&str; 8] =
     ["error", "failed", "fatal", "denied", "cancelled", "killed", "not found", "no such file"];
 const LAST_LINES: usize = 10;
 
+const NO_FABRIC: &str = "an NVSwitch fabric that did not start";
+
 /// What a copy test cannot get on a sound machine: each fault, and how it is spelt once all but the
 /// letters are dropped. A lack of memory, of a GPU or of a new enough driver is none of these.
 const FAULTS: [(&str, &[&str]); 6] = [
     ("an uncorrectable ECC error", &["erroreccuncorrectable", "uncorrectableeccerrorencountered"]),
     ("an uncorrectable NVLink error", &["errornvlinkuncorrectable", "uncorrectablenvlinkerror"]),
     ("a GPU that was lost", &["gpuislost", "fallenoffthebus", "unabletodeterminethedevicehandle"]),
-    ("an NVSwitch fabric that did not start", &["errorsystemnotready", "systemnotyetinitialized"]),
+    (NO_FABRIC, &["errorsystemnotready", "systemnotyetinitialized"]),
     ("an unknown error of the driver", &["cudaerrorunknown"]),
     (
         "a kernel that failed on the GPU",
@@ -113,8 +115,12 @@ impl Errors {
         run.interrupted = self.has_stopped;
         if let Some(fault) = self.fault {
             let summary = format!("The output shows {fault}, on this GPU or another beside it.");
-            let fix =
-                "Look for Xid errors in dmesg on that machine, and run `cuprobe check` there.";
+            let fix = match fault {
+                NO_FABRIC => {
+                    "On that machine, see `systemctl status nvidia-fabricmanager`. That service must run, and have the driver's version."
+                }
+                _ => "Look for Xid errors in dmesg on that machine, and run `cuprobe check` there.",
+            };
             let finding = Finding::new("error", "reported", Severity::Fault, summary);
             let (id, findings) = (run.label.clone(), vec![finding.explained("", fix)]);
             run.scenarios.push(ScenarioResult { id, findings, ..Default::default() });

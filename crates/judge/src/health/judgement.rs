@@ -183,7 +183,9 @@ fn why_no_speed(run: &Run, expectations: &Expectations) -> String {
             "copies are encrypted, and no other speed was measured"
         }
         true => "nothing says how fast this GPU should be",
-        false => "the run has none of the measurements that judge a machine",
+        false => {
+            "the run has none of the measurements that judge a machine, which `cuprobe check` takes"
+        }
     };
     reason.into()
 }
