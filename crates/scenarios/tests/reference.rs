@@ -47,7 +47,7 @@ fn advice_names_findings_that_exist() {
 #[test]
 fn the_saved_runs_of_real_gpus_are_clear_cases() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let folders = ["results/h100", "results/h200", "benches/baseline"];
+    let folders = ["results/h100", "results/h200", "results/h200-rust-cuda", "benches/baseline"];
     let files = folders.iter().flat_map(|folder| std::fs::read_dir(root.join(folder)).unwrap());
     let files = files.map(|file| file.unwrap().path());
     for file in files.filter(|file| file.extension().is_some_and(|it| it == "json")) {
