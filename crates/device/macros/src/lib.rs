@@ -184,4 +184,16 @@ mod tests {
             assert!(error.contains(reason), "{options}: {error}");
         }
     }
+
+    #[test]
+    fn rust_cuda_gets_the_options_of_every_kernel_and_the_entries_of_one_target() {
+        for (target, is_entry) in [("sm_70", true), ("sm_80", false)] {
+            let options = format!("targets = [{target:?}], max_threads = 64").parse().unwrap();
+            let item = "unsafe fn k() {}".parse().unwrap();
+            let code = expand(options, item, Compiler::RustCuda).unwrap().to_string();
+            assert!(code.contains(&format!("targets k {target}")), "{code}");
+            assert!(code.contains("bounds k .maxntid"), "{code}");
+            assert_eq!(code.contains("cuda_std_kernel"), is_entry, "{code}");
+        }
+    }
 }
