@@ -168,7 +168,9 @@ mod tests {
         let manifest = folder.join("Cargo.toml");
         let read = cargo_metadata::MetadataCommand::new().manifest_path(manifest).no_deps().exec();
         let packages = read.unwrap().packages;
-        assert!(packages.iter().map(|it| &**it.name).eq(["my-kernels", "my-kernels-program"]));
+        let mut names = Vec::from_iter(packages.iter().map(|it| &**it.name));
+        names.sort();
+        assert_eq!(names, ["my-kernels", "my-kernels-program"]);
         let all = packages.iter().flat_map(|it| &it.dependencies);
         let ours = Vec::from_iter(all.filter(|it| it.name.starts_with("cuprobe")));
         assert_eq!(ours.len(), 5);

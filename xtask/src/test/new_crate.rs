@@ -72,6 +72,8 @@ pub(super) fn check(workspace: &Workspace) -> Result<()> {
     ensure!(!tested.contains("warning"), "the crate builds with a warning\n{tested}");
     ensure!(!tested.contains("not checked"), "a kernel was not checked for races\n{tested}");
     says(&tested, &["3 passed"])?;
+    let built = output(cmd!(sh, "cargo build"), 0)?;
+    ensure!(!built.contains("warning"), "its program builds with a warning\n{built}");
     run_sound(&sh)?;
     refuse_races(&sh)?;
     type_check_for_rust_cuda(workspace, &sh)?;

@@ -173,7 +173,11 @@ impl Block {
     fn describe(&self, rank: usize, name: Namer) -> String {
         let doing = match self.threads[rank].state {
             State::Waiting(Wait::Barrier(0, line)) => format!("waits in sync_threads at {line}"),
-            State::Waiting(Wait::Barrier(_, line)) => format!("waits for its block at {line}"),
+            State::Waiting(Wait::Barrier(number, line)) => {
+                format!(
+                    "waits for its block in barrier {number}, of a `Shared` or a `Reducer`, at {line}"
+                )
+            }
             State::Waiting(Wait::Cluster) => "waits in cluster::sync".to_owned(),
             State::Waiting(Wait::Warp(operation, _)) => {
                 format!("waits for its warp in {operation}")
