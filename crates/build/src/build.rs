@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use xshell::Shell;
 
-use crate::Target;
+use crate::{Target, ptx};
 
 /// A crate of kernels to compile, with [`rustc`](Self::rustc) or [`rust_cuda`](Self::rust_cuda).
 #[derive(Clone, Debug, Default)]
@@ -46,6 +46,16 @@ impl Build {
         sh.set_var("RUSTC_WORKSPACE_WRAPPER", "");
         Ok(sh)
     }
+}
+
+/// Compiles the baseline and then each other target that a kernel names, and checks the images.
+pub(crate) fn every_target(compile: impl Fn(Target) -> Result<Image>) -> Result<Vec<Image>> {
+    let mut images = vec![compile(Target::BASELINE)?];
+    for target in ptx::other_targets(&images[0].code)? {
+        images.push(compile(target)?);
+    }
+    ptx::check(&images)?;
+    Ok(images)
 }
 
 /// Runs the Cargo that started this program, without the variables that describe the host's build.

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use xshell::Shell;
 
-use crate::build::cargo;
+use crate::build::{cargo, every_target};
 use crate::{Build, Image, Target, Toolchain, Toolkit, copies, ptx};
 
 /// The Cargo configuration, in the kernels' folder, that points at the user's rust-cuda.
@@ -41,18 +41,12 @@ impl Build {
         self.set_up(&sh, &toolchain)?;
 
         let compiler = format!("rust-cuda (rustc {})", toolchain.version);
-        let compile = |target| {
+        every_target(|target| {
             copies::avoid_with(NO_COPIES, |flags| {
                 let code = self.rust_cuda_with(&sh, target, flags)?;
                 Ok(Image { target, compiler: compiler.clone(), code })
             })
-        };
-        let mut images = vec![compile(Target::BASELINE)?];
-        for target in ptx::other_targets(&images[0].code)? {
-            images.push(compile(target)?);
-        }
-        ptx::check(&images)?;
-        Ok(images)
+        })
     }
 
     /// Compiles the kernels of one target once, with these flags for rustc.

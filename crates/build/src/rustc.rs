@@ -48,12 +48,7 @@ fn for_own_crates(Target { name, ptx_version }: Target, flags: &[&str]) -> Vec<S
 impl Build {
     /// Compiles with rustc: the baseline first, then each other target that a kernel names.
     pub fn rustc(&self) -> Result<Vec<Image>> {
-        let mut images = vec![self.rustc_for(Target::BASELINE)?];
-        for target in ptx::other_targets(&images[0].code)? {
-            images.push(self.rustc_for(target)?);
-        }
-        ptx::check(&images)?;
-        Ok(images)
+        build::every_target(|target| self.rustc_for(target))
     }
 
     /// Compiles the kernels of one target with rustc, which is kept from copying into branches any
