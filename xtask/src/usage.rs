@@ -31,6 +31,7 @@ For working on cuprobe:
     --arch x86_64|aarch64       for that processor, on Linux
   test [CHECK...]             run the usual checks, or those named
     everyday                    the checks to run before a commit
+    release                     the checks of the archives and of cargo install
     --list                      name the checks
 
 Environment:

@@ -136,6 +136,7 @@ fn what_would_be_a_race_stops_the_kernel() {
     for (attempt, reason) in (0..).zip(reasons) {
         assert!(failure(attempt).contains(reason), "{}", failure(attempt));
     }
+    assert!(["barrier 1,", "barrier 2,"].iter().all(|it| failure(4).contains(it)));
 }
 
 #[test]

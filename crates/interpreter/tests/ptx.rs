@@ -41,6 +41,8 @@ fn instructions_compute_what_the_ptx_manual_says() {
         ("add.cc.s64 %r1, -1, 1; addc.cc.s64 %r0, 4, 0;", 5),
         ("sub.cc.u32 %r1, 0, 1; subc.u32 %r0, 4, 0;", 3),
         ("clz.b32 %r0, 1;", 31),
+        ("isspacep.shared %p0, %a; selp.b32 %r0, 5, 6, %p0;", 6),
+        ("isspacep.shared %p0, 0x2000000; selp.b32 %r0, 5, 6, %p0;", 5),
         ("cvt.rzi.u32.f32 %r0, 0fBF800000;", 0),
         ("cvt.rni.s32.f32 %r0, 0f40200000;", 2),
         ("cvt.s32.s8 %r0, 0x180;", 0xffff_ff80),

@@ -67,6 +67,9 @@ for arguments, words in [
 ]:
     assert refusal(lambda: kernels.safe_add(*arguments, grid=1, block=1)) == words, words
 assert "positive numbers" in refusal(lambda: kernels.safe_add(y, x, x, grid=0, block=1))
+endless, wide = (2**30, 2**15, 2**7), tensor([0], 1, 2**31)
+assert "2**52 blocks" in refusal(lambda: kernels.safe_add(y, x, x, grid=endless, block=1))
+assert "2**31 columns" in refusal(lambda: kernels.safe_transpose(wide, x, grid=1, block=256))
 assert "scale: n: " in refusal(lambda: kernels.scale(y, x, 0.5, -1, grid=1, block=1))
 
 # The simulator gives this function only by its address.

@@ -60,6 +60,15 @@ fn tasks_that_write_at_once_are_taken_apart() {
 }
 
 #[test]
+fn only_a_fabric_that_did_not_start_points_to_its_manager() {
+    for (error, points) in [("SystemNotReady", true), ("ECCUncorrectable", false)] {
+        let run = &runs(&format!("{SAMPLE}CUDA error at a.cu:9 code=1(cudaError{error})\n"))[0];
+        let finding = &run.scenarios.last().unwrap().findings[0];
+        assert_eq!(finding.fix.contains("nvidia-fabricmanager"), points, "{}", finding.fix);
+    }
+}
+
+#[test]
 fn an_error_stops_a_run_and_some_are_faults() {
     for (error, is_fault) in [
         (
